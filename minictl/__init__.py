@@ -1,0 +1,39 @@
+"""Find the unlabelled instances of new classes in images, from a few example boxes.
+
+summary = minictl.mine("base/", "novel.json")
+"""
+
+from importlib import import_module
+from pkgutil import extend_path
+from typing import TYPE_CHECKING, Any
+
+from minictl.errors import MinictlError
+
+if TYPE_CHECKING:
+    from minictl.evaluation.scoring import evaluate
+    from minictl.mining.pipeline import mine, prototypes
+    from minictl.mining.publishing import threshold
+
+# Python started in a clone imports this folder, which lacks `models`: find that in the installed copy.
+__path__ = extend_path(__path__, __name__)
+
+__version__ = "0.1.0"
+__all__ = ["MinictlError", "evaluate", "mine", "prototypes", "threshold"]
+
+# Imported at first use, so that `minictl --help` loads none of them.
+_HOMES = {
+    "evaluate": "minictl.evaluation.scoring",
+    "mine": "minictl.mining.pipeline",
+    "prototypes": "minictl.mining.pipeline",
+    "threshold": "minictl.mining.publishing",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'minictl' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from minictl.cli import main
+
+main(prog_name="minictl")

@@ -1,0 +1,1 @@
+"""One module a command: options in, one library call, a summary out."""

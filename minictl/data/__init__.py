@@ -1,0 +1,1 @@
+"""Boxes, datasets, and the one reader each for COCO files and images."""

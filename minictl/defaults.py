@@ -1,0 +1,6 @@
+"""The defaults that both `--help` and the library need. It imports nothing, so that help is instant."""
+
+RUN = "minictl-run"
+PROPOSER = "google/owlvit-base-patch32"
+DISCRIMINATOR = "facebook/dinov2-small"
+CACHE_GB = 20.0

@@ -1,0 +1,1 @@
+"""Scoring boxes against the truth."""

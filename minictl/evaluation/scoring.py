@@ -1,0 +1,175 @@
+"""The `evaluate` function: line the truth up with a source of boxes, by name, and score it."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, fields
+from logging import getLogger
+from statistics import fmean
+
+import numpy as np
+
+from minictl import defaults
+from minictl.data.boxes import Boxes
+from minictl.data.coco import read_coco
+from minictl.data.dataset import Category, Dataset, places
+from minictl.data.labels import BoxFrame, refuse_misplaced, upright_boxes
+from minictl.errors import MinictlError, some
+from minictl.evaluation.coco_metrics import coco_ap, hits_and_false_alarms
+from minictl.evaluation.sources import Answer, Source, from_file, from_run
+from minictl.evaluation.voc07 import voc07_ap50
+from minictl.mining.job import absolute, folders
+from minictl.mining.lesson import read_lesson
+from minictl.run import PathLike, Run
+
+log = getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Each in 0..1. None where the truth has no box, and for the last three where nothing was selected."""
+
+    ap: float | None = None
+    ap50: float | None = None
+    ap75: float | None = None
+    voc07_ap50: float | None = None
+    precision: float | None = None  # of the kept boxes, at IoU 0.5
+    recall: float | None = None
+    f1: float | None = None
+
+
+@dataclass(frozen=True)
+class ClassScores:
+    name: str
+    true_boxes: int
+    kept: int | None
+    scores: Scores
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    source: str  # what was scored
+    images: int
+    classes: list[ClassScores]
+    mean: Scores  # over the classes that have a true box
+    groups: dict[str, Scores]  # "base" and "novel", where there are both
+    unscored: list[str]  # classes of the truth that the source does not know
+
+
+def evaluate(
+    truth: PathLike,
+    *,
+    predictions: PathLike | None = None,
+    images: PathLike | Sequence[PathLike] | None = None,
+    run: PathLike = defaults.RUN,
+    box_frame: BoxFrame | None = None,
+    device: str | None = None,
+) -> Evaluation:
+    """Score `predictions`; else the run's candidates if they cover the truth's images; else predict on those.
+
+    Args:
+        truth: A COCO file in which every object of its classes is labelled.
+        predictions: A COCO file with scores, or a bare list of results that uses the truth's ids.
+        images: Where the truth's images are, if they are neither in the run nor beside the truth.
+        run: The run folder.
+        box_frame: As for `mine`, for the truth's boxes.
+        device: As for `mine`, if a network has to run.
+    """
+    folder, dataset = Run(run), read_coco(absolute(truth))
+    if not any(len(entry.boxes) for entry in dataset.entries):
+        raise MinictlError(f"{dataset.source} holds no box. Give --truth a COCO file with the true labels.")
+    if predictions:
+        source = from_file(dataset, absolute(predictions))
+    else:
+        source = from_run(dataset, folder, folders(images), device)
+    scored = [
+        c
+        for c, place in zip(dataset.classes, places(dataset.classes, source.classes), strict=True)
+        if place >= 0
+    ]
+    if not scored:
+        raise MinictlError(
+            f"{dataset.source} shares no class with {source.description}: one has "
+            f"{some((c.name for c in dataset.classes), 8)}, the other {some((c.name for c in source.classes), 8)}. "
+            "Classes are matched by name: spell them alike."
+        )
+    if silent := [entry.name for index, entry in enumerate(dataset.entries) if index not in source.answers]:
+        log.warning(
+            f"{len(silent)} of the truth's images have no predictions, and count as missed: {some(silent)}."
+        )
+
+    rows = _score(_true_boxes(dataset, source, scored, box_frame), source, scored)
+    unscored = [category.name for category in dataset.classes if category not in scored]
+    return Evaluation(
+        source.description, len(dataset.entries), rows, _mean(rows), _groups(rows, folder), unscored
+    )
+
+
+def _true_boxes(
+    truth: Dataset, source: Source, scored: Sequence[Category], frame: BoxFrame | None
+) -> list[Boxes]:
+    """Upright, and less what the source was told. Not clipped, since pycocotools does not clip."""
+    from_truth, from_source = places(truth.classes, scored), places(source.classes, scored)
+    true, placed, empty, told = [], [], 0, 0
+    for index, entry in enumerate(truth.entries):
+        boxes, answer = entry.boxes, source.answers.get(index)
+        if answer and answer.size:
+            boxes = upright_boxes(truth.source, entry, answer.size, answer.orientation, frame)
+            placed.append((boxes, answer.size))
+        empty += int(np.sum(boxes.areas <= 0))
+        boxes = boxes[boxes.areas > 0].relabelled(from_truth)
+        if answer and answer.known:
+            given = boxes.repeats(answer.known.relabelled(from_source))
+            boxes, told = boxes[~given], told + int(given.sum())
+        true.append(boxes)
+    refuse_misplaced(truth.source, placed)
+    if empty:
+        log.warning(f"{truth.source}: dropped {empty} box(es) with no area.")
+    if told:
+        log.warning(
+            f"The truth includes {told} box(es) that were given as shots or labels. They are left out."
+        )
+    return true
+
+
+def _score(true: Sequence[Boxes], source: Source, scored: Sequence[Category]) -> list[ClassScores]:
+    relabel, nothing = places(source.classes, scored), Boxes.of()
+    answers = [source.answers.get(index, Answer(nothing)) for index in range(len(true))]
+    predicted = [answer.boxes.relabelled(relabel) for answer in answers]
+    aps = np.column_stack([coco_ap(true, predicted, len(scored)), voc07_ap50(true, predicted, len(scored))])
+    outcomes = None
+    if any(answer.kept is not None for answer in answers):
+        kept = [(answer.kept or nothing).relabelled(relabel) for answer in answers]
+        outcomes = hits_and_false_alarms(true, kept, len(scored)).tolist()
+        kept_labels = Boxes.join(kept).labels
+
+    everything = Boxes.join(true)
+    rows = []
+    for label, category in enumerate(scored):
+        count = int(np.sum((everything.labels == label) & ~everything.crowd))
+        figures = aps[label].tolist() if count else []
+        if outcomes and count:
+            hits, false_alarms = outcomes[label]
+            figures += [
+                hits / max(1, hits + false_alarms),
+                hits / count,
+                2 * hits / (hits + false_alarms + count),
+            ]
+        selected = int(np.sum(kept_labels == label)) if outcomes else None
+        rows.append(ClassScores(category.name, count, selected, Scores(*figures)))
+    return rows
+
+
+def _mean(rows: Sequence[ClassScores]) -> Scores:
+    columns = (
+        [getattr(row.scores, field.name) for row in rows if row.true_boxes] for field in fields(Scores)
+    )
+    return Scores(*(fmean(column) if column and None not in column else None for column in columns))
+
+
+def _groups(rows: Sequence[ClassScores], run: Run) -> dict[str, Scores]:
+    """The novel classes are those that the run has shots of."""
+    names = set()
+    with suppress(MinictlError):
+        names = {category.name for category in read_lesson(run.prototypes).classes}
+    base, novel = [row for row in rows if row.name not in names], [row for row in rows if row.name in names]
+    return {"base": _mean(base), "novel": _mean(novel)} if base and novel else {}

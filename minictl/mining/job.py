@@ -1,0 +1,119 @@
+"""What a command is asked to do: its options over those that the run remembers, read and checked.
+
+All of this happens before a network is loaded, and before the run is changed.
+"""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from logging import getLogger
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from minictl.data.folders import Pool, inspect_images, list_images
+from minictl.data.labels import Labels, load_annotations, load_shots
+from minictl.errors import MinictlError
+from minictl.mining.lesson import Lesson, read_lesson
+from minictl.mining.store import read_seen
+from minictl.run import PathLike, Run, Settings
+
+log = getLogger(__name__)
+
+Options = TypeVar("Options", bound=Struct)
+
+
+@dataclass(frozen=True)
+class Job:
+    settings: Settings
+    pool: Pool
+    teacher: Labels | Lesson  # shots to learn from, or what a prototypes file has learnt
+    annotations: Labels
+
+
+def override(old: Options, **given: Any) -> Options:
+    """`old`, with each option that is not None replaced and checked."""
+    options = asdict(old) | {name: _plain(value) for name, value in given.items() if value is not None}
+    try:
+        return msgspec.convert(options, type(old))
+    except msgspec.ValidationError as error:
+        problem, _, field = str(error).partition(" - at `$.")
+        option = field.rstrip("`").partition("[")[0].replace("_", "-").replace("scores", "score")
+        raise MinictlError(f"--{option} cannot have that value. {problem}.") from None
+
+
+def new_settings(old: Settings, images: PathLike | Sequence[PathLike] | None, **given: Any) -> Settings:
+    """Options left out are remembered, and options given replace the old. Says what changed."""
+    if given.get("shots") and given.get("prototypes"):
+        raise MinictlError(
+            "Give --shots or --prototypes, not both: prototypes have learnt from shots already."
+        )
+    for name in ("shots", "prototypes", "annotations"):
+        given[name] = given.get(name) and str(absolute(given[name]))
+    for name in ("proposer", "discriminator"):
+        if given.get(name) and Path(given[name]).expanduser().is_dir():
+            given[name] = str(absolute(given[name]))
+    base = (
+        msgspec.structs.replace(old, shots=None, prototypes=None)
+        if given["shots"] or given["prototypes"]
+        else old
+    )
+    settings = override(base, images=[str(root) for root in folders(images)] or None, **given)
+    for name, value in asdict(settings).items():
+        if old != Settings() and value != getattr(old, name):
+            log.info(f"Changed --{name.replace('_', '-')}: {_shown(getattr(old, name))} -> {_shown(value)}")
+    return settings
+
+
+def read_job(run: Run, settings: Settings, *, fresh: bool) -> Job:
+    if not settings.shots and not settings.prototypes:
+        raise MinictlError("Give --shots, a COCO JSON file with a few example boxes of each class to find.")
+    listed = list_images([Path(root) for root in settings.images])
+    teacher = (
+        load_shots(Path(settings.shots), listed, settings.box_frame)
+        if settings.shots
+        else read_lesson(Path(str(settings.prototypes)))
+    )
+    pool = inspect_images(listed)
+    if pool.images and not fresh:
+        _refuse_unrelated(run, pool)
+    if not settings.annotations or not pool.images:
+        return Job(settings, pool, teacher, Labels())
+    annotations = load_annotations(Path(settings.annotations), pool.images, settings.box_frame)
+    return Job(settings, pool, teacher, annotations)
+
+
+def folders(images: PathLike | Sequence[PathLike] | None) -> list[Path]:
+    roots = [images] if isinstance(images, str | os.PathLike) else images or []
+    return list(dict.fromkeys(absolute(root) for root in roots))
+
+
+def absolute(path: PathLike) -> Path:
+    """Links are left as they are: a file's neighbours are those that the user sees."""
+    return Path(os.path.abspath(Path(path).expanduser()))  # noqa: PTH100
+
+
+def _refuse_unrelated(run: Run, pool: Pool) -> None:
+    before, now = read_seen(run), {image.digest for image in pool.images}
+    shared = len(before & now)
+    if 2 * shared < min(len(before), len(now)):
+        raise MinictlError(
+            f"{run.folder} holds work on other images: only {shared} of these {len(now)} are among its "
+            f"{len(before)}. Use another --run, or add --fresh to replace its results and forget its options."
+        )
+
+
+def _plain(value: Any) -> Any:
+    """A NumPy scalar, as a notebook often passes, becomes Python's own."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return value.item() if hasattr(value, "item") else value
+
+
+def _shown(value: object) -> str:
+    return (
+        (", ".join(value) if isinstance(value, tuple) else str(value)) if value not in (None, ()) else "none"
+    )

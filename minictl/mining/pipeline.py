@@ -1,0 +1,208 @@
+"""The `prototypes` and `mine` functions. torch is imported only once the input has passed its checks."""
+
+import dataclasses
+from collections.abc import Sequence
+from logging import getLogger
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec.structs import asdict, replace
+
+from minictl import defaults
+from minictl.atomic import replacing, write_bytes
+from minictl.data.boxes import Boxes
+from minictl.data.coco_writer import complete_ids
+from minictl.data.folders import Pool, no_readable_image
+from minictl.data.images import ImageFile, intensity_range
+from minictl.data.labels import BoxFrame, Labels
+from minictl.errors import MinictlError
+from minictl.mining.job import Job, new_settings, override, read_job
+from minictl.mining.known import Known
+from minictl.mining.lesson import Lesson
+from minictl.mining.publishing import publish
+from minictl.mining.recipe import RECIPE
+from minictl.mining.store import About, MinedImage, Result, Scan, last_lesson_key, write_seen
+from minictl.mining.summary import ClassShots, MiningSummary, PrototypesSummary
+from minictl.run import PathLike, Record, Rule, Run, Settings, encode_record, fingerprint, package_versions
+from minictl.viewing.report import shots_report
+
+if TYPE_CHECKING:
+    from minictl.mining.miner import Miner
+
+log = getLogger(__name__)
+
+
+def mine(
+    images: PathLike | Sequence[PathLike] | None = None,
+    shots: PathLike | None = None,
+    *,
+    annotations: PathLike | None = None,
+    prototypes: PathLike | None = None,
+    run: PathLike = defaults.RUN,
+    sample: int | None = None,
+    alpha: float | None = None,
+    max_per_class: int | None = None,
+    fresh: bool = False,
+    box_frame: BoxFrame | None = None,
+    proposer: PathLike | None = None,
+    discriminator: PathLike | None = None,
+    cache_gb: float | None = None,
+    device: str | None = None,
+    seed: int | None = None,
+) -> MiningSummary:
+    """Find the shots' classes in the images, and write `candidates.json`, `mined.json` and the report.
+
+    The run remembers every option but `sample`, `fresh` and `device`: None means "as before".
+
+    Args:
+        images: A folder of images, or several.
+        shots: A COCO file with a few example boxes of each class.
+        annotations: A COCO file of labels that the images have already. Those objects are not mined.
+        prototypes: A file made by `prototypes`, in place of `shots`.
+        run: The run folder.
+        sample: Mine only this many images. The full run reuses the work.
+        alpha: Select by MINI's Eq. 5 instead of the default threshold.
+        max_per_class: Keep no more than this many of the best boxes of a class.
+        fresh: Forget the run's options, and allow images that are unrelated to it.
+        box_frame: Whether boxes on images with an EXIF rotation were drawn "upright" or as "stored".
+        proposer: An OWL-ViT model, by hub name or folder.
+        discriminator: A DINOv2 model, by hub name or folder.
+        cache_gb: The most disk that the cache may take.
+        device: As torch names it. By default CUDA, else the CPU.
+        seed: Chooses the sample of images and of background boxes.
+
+    Raises:
+        MinictlError: The input cannot be used. The run's last result stays as it was.
+    """
+    if sample is not None and sample < 1:
+        raise MinictlError(f"--sample is {sample}. Give a number of images, 1 or more.")
+    folder = Run(run)
+    with folder.writing() as record:
+        record = Record() if fresh else record
+        settings = new_settings(
+            record.settings, images, shots=shots, prototypes=prototypes, annotations=annotations,
+            box_frame=box_frame, proposer=proposer, discriminator=discriminator, cache_gb=cache_gb, seed=seed,
+        )  # fmt: skip
+        if not settings.images:
+            raise MinictlError("Give --images, the folder of images to search.")
+        rule = override(
+            record.rule, alpha=alpha, max_per_class=max_per_class, scores=None if alpha is None else {}
+        )
+        job = read_job(folder, settings, fresh=fresh)
+        return _mine(folder, job, rule, sample, device)
+
+
+def prototypes(
+    images: PathLike | Sequence[PathLike] | None = None,
+    shots: PathLike | None = None,
+    *,
+    run: PathLike = defaults.RUN,
+    fresh: bool = False,
+    box_frame: BoxFrame | None = None,
+    proposer: PathLike | None = None,
+    discriminator: PathLike | None = None,
+    cache_gb: float | None = None,
+    device: str | None = None,
+    seed: int | None = None,
+) -> PrototypesSummary:
+    """Learn from the shots and write `prototypes.safetensors`, for `mine` to use on any folder.
+
+    The options are those of `mine`. A sample of `images` teaches what the background looks like;
+    without them the shots' own images do.
+    """
+    folder = Run(run)
+    with folder.writing() as record:
+        record = Record() if fresh else record
+        settings = new_settings(
+            record.settings, images, shots=shots, box_frame=box_frame,
+            proposer=proposer, discriminator=discriminator, cache_gb=cache_gb, seed=seed,
+        )  # fmt: skip
+        job = read_job(folder, replace(settings, prototypes=None), fresh=fresh)
+        assert isinstance(job.teacher, Labels)
+        miner = _miner(folder, settings, device)
+        _remember(folder, job, record.rule, miner)
+        if fresh:
+            folder.seen.unlink(missing_ok=True)
+        pool = job.pool if job.pool.images else Pool([shot.image for shot in job.teacher.images], {})
+        lesson, learnt = miner.learn(job.teacher, pool.shuffled(settings.seed), RECIPE.fit_images)
+        with replacing(folder.prototypes, folder.prototypes_page) as (file, page):
+            file.write_bytes(learnt.to_bytes(lesson))
+            page.write_bytes(shots_report(lesson).encode())
+    classes = [
+        ClassShots(category.name, count, lesson.doubts(label))
+        for label, (category, count) in enumerate(zip(lesson.classes, lesson.shot_counts, strict=True))
+    ]
+    return PrototypesSummary(
+        classes, str(folder.prototypes), str(folder.prototypes_page), miner.viewer.encoded
+    )
+
+
+def _mine(run: Run, job: Job, rule: Rule, sample: int | None, device: str | None) -> MiningSummary:
+    miner = _miner(run, job.settings, device)
+    shuffled = job.pool.shuffled(job.settings.seed)
+    chosen = shuffled[:sample]
+    if isinstance(job.teacher, Lesson):
+        lesson, learnt = job.teacher, miner.load(Path(str(job.settings.prototypes)), job.teacher)
+    record = _remember(run, job, rule, miner)
+    with replacing(run.seen) as (draft,):
+        write_seen(draft, shuffled)
+    if isinstance(job.teacher, Labels):
+        lesson, learnt = miner.learn(job.teacher, shuffled, len(chosen))
+
+    miner.viewer.intensities = lesson.intensities or intensity_range(shuffled[: RECIPE.fit_images])
+    scan = Scan(run, fingerprint(lesson.key, RECIPE, miner.viewer.intensities))
+    distinct = {image.digest: image for image in chosen}
+    to_do = [image for digest, image in distinct.items() if digest not in scan.found]
+    if 0 < len(to_do) < len(distinct):
+        log.info(f"Going on: {len(distinct) - len(to_do):,} of {len(distinct):,} images are done already.")
+    scan.extend(miner.scan(to_do, learnt, done=len(distinct) - len(to_do)))
+
+    result = _result(job, chosen, lesson, scan.found, miner.viewer.broken)
+    if rule.scores and lesson.key != last_lesson_key(run):
+        log.warning("The scores have changed their meaning, so the --score that was set by hand is dropped.")
+        record = replace(record, rule=replace(rule, scores={}))
+    summary = publish(run, record, result, learnt.to_bytes(lesson))
+    scan.drop_others()
+    return dataclasses.replace(summary, encoded=miner.viewer.encoded)
+
+
+def _miner(run: Run, settings: Settings, device: str | None) -> "Miner":
+    from minictl.mining.miner import Miner
+
+    return Miner(run, settings, device)
+
+
+def _remember(run: Run, job: Job, rule: Rule, miner: "Miner") -> Record:
+    """Saved before the long work, so that a bare `minictl mine` goes on after a stop."""
+    record = Record(
+        settings=job.settings,
+        rule=rule,
+        recipe=asdict(RECIPE),
+        models=miner.models,
+        packages=package_versions(),
+    )
+    write_bytes(run.record_file, encode_record(record))
+    return record
+
+
+def _result(
+    job: Job, chosen: Sequence[ImageFile], lesson: Lesson, found: dict[str, Boxes], broken: dict[str, str]
+) -> Result:
+    skipped = job.pool.skipped | {
+        image.name: broken[image.digest] for image in chosen if image.digest not in found
+    }
+    theirs = {listed.image.path: listed.id for listed in job.annotations.images}
+    reserved = [entry.id for entry in job.annotations.absent]
+    ids = complete_ids([theirs.get(image.path) for image in job.pool.images], reserved)
+    known, wanted = Known(lesson, job.annotations), {image.path for image in chosen if image.digest in found}
+    images = [
+        MinedImage(id, image, known.news(image, found[image.digest]), known.boxes(image))
+        for id, image in zip(ids, job.pool.images, strict=True)
+        if image.path in wanted
+    ]
+    if not images:
+        raise no_readable_image(skipped)
+    pool_size = len(job.pool.images) - (len(chosen) - len(images))
+    return Result(
+        About(lesson, job.settings.images, pool_size, skipped, dict(known.set_aside.most_common())), images
+    )

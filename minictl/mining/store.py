@@ -1,0 +1,176 @@
+"""The working store, `candidates/`: Parquet tables with a row an image.
+
+`scan-<key>/` holds the shards of a scan, from which a stopped run goes on.
+`result.parquet` is the last finished result, from which the JSON files and the report are made.
+`images.parquet` lists the images that the run is about.
+"""
+
+import shutil
+import time
+import uuid
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from msgspec import Struct
+
+from minictl.atomic import replacing
+from minictl.data.boxes import Boxes
+from minictl.data.dataset import Entry, Id
+from minictl.data.images import ImageFile
+from minictl.errors import MinictlError
+from minictl.mining.lesson import Lesson
+from minictl.run import FORMAT, Run, refuse_newer
+
+SECONDS_A_SHARD = 20  # the most scoring that a kill can lose
+
+
+class About(Struct, frozen=True):
+    """What a result was mined with, and what was left out of it."""
+
+    lesson: Lesson
+    roots: tuple[str, ...]
+    pool_size: int  # more than the result's images after `--sample`
+    skipped: dict[str, str]
+    set_aside: dict[str, int]  # by the class of the label that a candidate repeated
+    format: int = FORMAT
+
+
+@dataclass(frozen=True, slots=True)
+class MinedImage:
+    id: Id
+    image: ImageFile
+    candidates: Boxes
+    known: Boxes  # shots and labels of the mined classes, which are never candidates
+
+    def entry(self, boxes: Boxes) -> Entry:
+        return Entry(self.id, self.image.name, self.image.size, boxes)
+
+
+@dataclass(frozen=True)
+class Result:
+    about: About
+    images: Sequence[MinedImage]
+
+
+class Scan:
+    """Each image's candidates under one set of prototypes, by digest, saved as they come."""
+
+    def __init__(self, run: Run, key: str) -> None:
+        self.folder = run.store / f"scan-{key}"
+        self.found: dict[str, Boxes] = {}
+        for shard in self.folder.glob("*.parquet"):
+            try:
+                table = _read(shard)
+                self.found |= zip(table["digest"].to_pylist(), _boxes(table, "candidates"), strict=True)
+            except (OSError, KeyError, ValueError, pa.ArrowException):
+                shard.unlink()  # its images are scanned again
+
+    def extend(self, scanned: Iterable[tuple[ImageFile, Boxes]]) -> None:
+        unsaved: dict[str, Boxes] = {}
+        saved_at = time.monotonic()
+        try:
+            for image, boxes in scanned:
+                self.found[image.digest] = unsaved[image.digest] = boxes
+                if time.monotonic() - saved_at > SECONDS_A_SHARD:
+                    self._save(unsaved)
+                    unsaved, saved_at = {}, time.monotonic()
+        finally:
+            self._save(unsaved)
+
+    def drop_others(self) -> None:
+        for folder in self.folder.parent.glob("scan-*"):
+            if folder != self.folder:
+                shutil.rmtree(folder)
+
+    def _save(self, found: dict[str, Boxes]) -> None:
+        if found:
+            with replacing(self.folder / f"{uuid.uuid4().hex}.parquet") as (draft,):
+                _write(
+                    draft, pa.table({"digest": list(found), **_columns("candidates", list(found.values()))})
+                )
+
+
+def write_result(path: Path, result: Result) -> None:
+    files = [mined.image for mined in result.images]
+    columns = {
+        "id": [msgspec.json.encode(mined.id).decode() for mined in result.images],  # a number or a string
+        "path": [str(file.path) for file in files],
+        **{name: [getattr(file, name) for file in files] for name in _FILE_COLUMNS},
+        **_columns("candidates", [mined.candidates for mined in result.images]),
+        **_columns("known", [mined.known for mined in result.images]),
+    }
+    _write(path, pa.table(columns, metadata={"minictl": msgspec.json.encode(result.about)}))
+
+
+def read_result(run: Run) -> Result:
+    run.record()  # refuses a newer format
+    if not run.result.exists():
+        raise MinictlError(
+            f"{run.folder} holds no finished result. Run `minictl mine`, or name the run with --run."
+        )
+    try:
+        table = _read(run.result)
+        refuse_newer(run.result, about := table.schema.metadata[b"minictl"])
+        rows = zip(*(table[name].to_pylist() for name in ("path", *_FILE_COLUMNS)), strict=True)
+        files = [
+            ImageFile(Path(path), name, digest, tuple(size), *rest)
+            for path, name, digest, size, *rest in rows
+        ]
+        ids = map(msgspec.json.decode, table["id"].to_pylist())
+        images = list(map(MinedImage, ids, files, _boxes(table, "candidates"), _boxes(table, "known")))
+        return Result(msgspec.json.decode(about, type=About), images)
+    except (OSError, KeyError, TypeError, ValueError, pa.ArrowException):
+        raise MinictlError(f"{run.result} is damaged. Run `minictl mine` to make it again.") from None
+
+
+def last_lesson_key(run: Run) -> str | None:
+    """Which prototypes the last finished result was mined with."""
+    try:
+        return read_result(run).about.lesson.key
+    except MinictlError:
+        return None
+
+
+def write_seen(path: Path, images: Iterable[ImageFile]) -> None:
+    _write(path, pa.table({"digest": [image.digest for image in images]}))
+
+
+def read_seen(run: Run) -> set[str]:
+    try:
+        return set(_read(run.seen)["digest"].to_pylist())
+    except (OSError, pa.ArrowException):
+        return set()
+
+
+_FILE_COLUMNS = ("name", "digest", "size", "orientation", "deep")
+
+
+def _write(path: Path, table: pa.Table) -> None:
+    with path.open("wb") as file:
+        pq.write_table(table, file, write_page_checksum=True)
+
+
+def _read(path: Path) -> pa.Table:
+    with path.open("rb") as file:
+        return pq.ParquetFile(file, page_checksum_verification=True).read()
+
+
+def _columns(name: str, images: Sequence[Boxes]) -> dict[str, pa.Array]:
+    starts, boxes = np.cumsum([0, *map(len, images)]), Boxes.join(images)
+    return {
+        f"{name}_xyxy": pa.LargeListArray.from_arrays(4 * starts, boxes.xyxy.ravel()),
+        f"{name}_labels": pa.LargeListArray.from_arrays(starts, boxes.labels),
+        f"{name}_scores": pa.LargeListArray.from_arrays(starts, boxes.scores),
+    }
+
+
+def _boxes(table: pa.Table, name: str) -> list[Boxes]:
+    columns = [table[f"{name}_{part}"].combine_chunks() for part in ("xyxy", "labels", "scores")]
+    boxes = Boxes.of(*(column.values.to_numpy() for column in columns))
+    return [boxes[start:end] for start, end in pairwise(columns[1].offsets.to_pylist())]

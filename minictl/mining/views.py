@@ -1,0 +1,156 @@
+"""Images in, the frozen networks' outputs out: from the cache, or decoded in workers and run in batches."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from logging import getLogger
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from tqdm import tqdm
+
+from minictl.data.images import BrokenImageError, ImageFile, IntensityRange, read_image
+from minictl.mining.cache import Cache
+from minictl.models.encoders import Encoder
+from minictl.progress import WORKERS, in_workers
+
+log = getLogger(__name__)
+
+Tensors = dict[str, Tensor]
+
+VIEW = "whole1"  # part of each cache key: change it when the same weights would give other outputs
+GPU_BATCH = 32  # on a CPU one image already fills the cores, and stays in their caches
+LONG_RUN_SECONDS = 10
+PACKED = ("tokens", "patches")
+
+
+@dataclass(frozen=True)
+class View:
+    """What the encoders made of one image."""
+
+    image: ImageFile
+    outputs: Tensors
+
+
+@dataclass
+class _Pending:
+    image: ImageFile
+    packed: Tensors = field(default_factory=dict)
+    pixels: dict[Encoder, Tensor] = field(default_factory=dict)  # for each encoder that must still run
+
+
+class Viewer:
+    def __init__(self, encoders: Sequence[Encoder], cache: Cache) -> None:
+        self.encoders, self.cache = encoders, cache
+        self.intensities: IntensityRange | None = None  # for deep images
+        self.device = encoders[0].device
+        self.broken: dict[str, str] = {}  # by digest: why the image could not be decoded
+        self.encoded = 0  # images that a network ran on
+        self._expected = 0
+        self._told = False
+        self._started: tuple[float, int] | None = None
+
+    def expect(self, images: Iterable[ImageFile]) -> None:
+        """Announce the whole job, so that its time and disk can be told after the first few images."""
+        self._expected = self.encoded + len(
+            {
+                image.digest
+                for image in images
+                if any(self._key(image, encoder) not in self.cache for encoder in self.encoders)
+            }
+        )
+
+    def views(self, images: Iterable[ImageFile]) -> Iterator[View | None]:
+        """One for each image, in order. An image that turns out to be broken gives None."""
+        size = 1 if self.device.type == "cpu" else GPU_BATCH
+        fetched = in_workers(self._fetch, images, ahead=size + WORKERS)
+        while batch := list(islice(fetched, size)):
+            for encoder in self.encoders:
+                self._encode(encoder, batch)
+            if fresh := [pending for pending in batch if pending.pixels]:
+                self.encoded += len(fresh)
+                self._forecast(sum(tensor.nbytes for tensor in fresh[0].packed.values()))
+            # Fresh outputs pass through 8 bits too, so that a result does not depend on the cache.
+            for pending in batch:
+                broken = pending.image.digest in self.broken
+                yield None if broken else View(pending.image, _unpack(pending.packed, self.device))
+
+    def _key(self, image: ImageFile, encoder: Encoder) -> str:
+        scaling = "_{:g}_{:g}".format(*self.intensities) if image.deep and self.intensities else ""
+        return f"{image.digest}-{VIEW}{scaling}-{encoder.weights.digest}"
+
+    def _fetch(self, image: ImageFile) -> _Pending:
+        pending, sizes = _Pending(image), {}
+        for encoder in self.encoders:
+            if cached := self.cache.get(self._key(image, encoder)):
+                pending.packed |= cached
+            else:
+                sizes[encoder] = encoder.input_size(*image.size)
+        if not sizes:
+            return pending
+        longest = max(max(encoder.input_size(*image.size)) for encoder in self.encoders)
+        try:
+            picture = read_image(image, self.intensities, shrink=max(1, min(image.size) / longest))
+        except BrokenImageError as error:
+            self.broken[image.digest] = error.reason
+            return pending
+        for encoder, size in sizes.items():
+            pending.pixels[encoder] = torch.from_numpy(
+                np.array(picture.resize(size, Image.Resampling.BICUBIC))
+            )
+        return pending
+
+    @torch.no_grad()
+    def _encode(self, encoder: Encoder, batch: Sequence[_Pending]) -> None:
+        by_shape = defaultdict(list)
+        for pending in batch:
+            if encoder in pending.pixels:
+                by_shape[pending.pixels[encoder].shape].append(pending)
+        for group in by_shape.values():
+            outputs = _pack(encoder.encode(torch.stack([pending.pixels[encoder] for pending in group])))
+            for index, pending in enumerate(group):
+                own = {name: tensor[index].contiguous() for name, tensor in outputs.items()}
+                self.cache.put(self._key(pending.image, encoder), own)
+                pending.packed |= own
+
+    def _forecast(self, view_bytes: int) -> None:
+        self._started = self._started or (time.monotonic(), self.encoded)  # after loading and warming up
+        elapsed, timed = time.monotonic() - self._started[0], self.encoded - self._started[1]
+        left = self._expected - self.encoded
+        if not self._told and elapsed > 2 and timed and left * elapsed / timed > LONG_RUN_SECONDS:
+            self._told = True
+            disk = min(left * view_bytes, self.cache.room)
+            log.info(
+                f"{left:,} more images to encode on {self.device}: about "
+                f"{tqdm.format_interval(left * elapsed / timed)} and {tqdm.format_sizeof(disk, 'B')} of cache. "
+                "Stop at any time: the same command goes on from there."
+            )
+
+
+def _pack(outputs: Tensors) -> Tensors:
+    """A batch's wide outputs in 8 bits, on the CPU. Each channel has its own range: a few are huge."""
+    packed = dict(outputs)
+    for name in outputs.keys() & PACKED:
+        within_image = tuple(range(1, outputs[name].ndim - 1))
+        low, high = (
+            outputs[name].amin(within_image, keepdim=True),
+            outputs[name].amax(within_image, keepdim=True),
+        )
+        step = (high - low).clamp(min=1e-12) / 255
+        packed |= {
+            name: ((outputs[name] - low) / step).round().byte(),
+            f"{name}.low": low,
+            f"{name}.step": step,
+        }
+    return {name: tensor.cpu() for name, tensor in packed.items()}
+
+
+def _unpack(packed: Tensors, device: torch.device) -> Tensors:
+    outputs = {name: tensor.to(device) for name, tensor in packed.items()}
+    for name in outputs.keys() & PACKED:
+        outputs[name] = outputs[name] * outputs.pop(f"{name}.step") + outputs.pop(f"{name}.low")
+    return outputs

@@ -1,0 +1,40 @@
+"""Going through many items: in worker threads, and with a progress bar."""
+
+import os
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+from tqdm import tqdm
+
+Item = TypeVar("Item")
+Made = TypeVar("Made")
+
+WORKERS = min(16, os.cpu_count() or 1)
+
+
+def in_workers(
+    work: Callable[[Item], Made], items: Iterable[Item], ahead: int = 2 * WORKERS
+) -> Iterator[Made]:
+    """`map`, in threads, holding at most `ahead` results that nobody has asked for yet.
+
+    Pillow and xxhash release the GIL, and threads need no `__main__` guard in a user's script.
+    """
+    with ThreadPoolExecutor(WORKERS) as workers:
+        pending: deque[Future[Made]] = deque()
+        for item in items:
+            pending.append(workers.submit(work, item))
+            if len(pending) > ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def with_progress(images: Iterable[Item], label: str, total: int, done: int = 0) -> Iterable[Item]:
+    """A bar with the time left, on stderr. Quick work shows none, and a log file gets few updates."""
+    interval = 0.2 if sys.stderr.isatty() else 5
+    return tqdm(
+        images, label, total, initial=done, unit=" images", delay=0.5, mininterval=interval, smoothing=0.05
+    )

@@ -1,0 +1,1 @@
+"""The networks. Tensors in, tensors out: nothing here knows of datasets or runs."""

@@ -1,0 +1,27 @@
+"""Where the networks run, and in what precision."""
+
+import torch
+
+from minictl.errors import MinictlError
+
+
+def choose_device(name: str | None = None) -> torch.device:
+    """The named device; by default CUDA, else the CPU."""
+    if name is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        device = torch.device(name)
+        torch.zeros(1, device=device).cpu()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        cause = str(error).partition("\n")[0]
+        raise MinictlError(f"--device {name} cannot be used: {cause}\nTry --device cpu.") from None
+    return device
+
+
+def fast_dtype(device: torch.device) -> torch.dtype:
+    """bf16 where the hardware has it. Emulated, it is slower than fp32."""
+    if device.type == "cuda":
+        native = torch.cuda.get_device_capability(device)[0] >= 8
+    else:
+        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if native else torch.float32

@@ -1,0 +1,142 @@
+"""Frozen pretrained networks: OWL-ViT proposes boxes, and DINOv2 is MINI's offline discriminator.
+
+B: images.  P: proposals.  H, W: pixels.  h, w: patches.  D: channels.
+A network is loaded at its first use, so a run that finds everything in the cache loads none.
+"""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any, ClassVar
+
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor, nn
+
+from minictl.errors import MinictlError
+from minictl.models.device import fast_dtype
+from minictl.models.weights import find_weights
+
+
+class Encoder(ABC):
+    """Pixels in, named tensors out. Nothing that it gives depends on the shots."""
+
+    role: ClassVar[str]
+    model_type: ClassVar[str]
+    loader: ClassVar[str]  # the class in transformers
+    needs: ClassVar[tuple[str, ...]] = ()
+    mean: ClassVar[tuple[float, ...]]
+    deviation: ClassVar[tuple[float, ...]]
+
+    def __init__(self, name: str, device: torch.device) -> None:
+        self.weights = find_weights(name, f"--{self.role}", self.needs)
+        self.config = self.weights.config
+        if (found := self.config.get("model_type")) != self.model_type:
+            raise MinictlError(
+                f"{name} is a {found} model. Give --{self.role} one of type {self.model_type}."
+            )
+        self.device, self.dtype = device, fast_dtype(device)
+
+    @abstractmethod
+    def input_size(self, width: int, height: int) -> tuple[int, int]:
+        """The (width, height) to resize an image to."""
+
+    @abstractmethod
+    def encode(self, pixels: Tensor) -> dict[str, Tensor]:
+        """(B, H, W, 3) bytes to fp32 tensors whose first dimension is B."""
+
+    @cached_property
+    def network(self) -> Any:
+        import transformers
+
+        transformers.logging.disable_progress_bar()
+        try:
+            network, report = getattr(transformers, self.loader).from_pretrained(
+                self.weights.folder, output_loading_info=True
+            )
+            if report["missing_keys"]:  # transformers would fill them at random
+                raise OSError(f"{len(report['missing_keys'])} of its tensors are missing")
+        except (OSError, RuntimeError, SafetensorError) as error:
+            raise MinictlError(f"Cannot load {self.weights.file}: {error}. Download it again.") from None
+        network = self._prepared(network.float().eval().requires_grad_(False)).to(self.device)
+        if self.device.type == "cpu" and self.dtype == torch.bfloat16:
+            transformers.AttentionInterface.register("minictl_plain", _plain_attention)
+            self._vision(network).set_attn_implementation("minictl_plain")
+        return network
+
+    def _prepared(self, network: Any) -> Any:
+        return network.to(self.dtype)
+
+    def _vision(self, network: Any) -> Any:
+        return network
+
+    def _normalised(self, pixels: Tensor) -> Tensor:
+        values = pixels.to(self.device) / 255
+        values = (values - values.new_tensor(self.mean)) / values.new_tensor(self.deviation)
+        return values.to(self.dtype).permute(0, 3, 1, 2)
+
+
+class Proposer(Encoder):
+    """OWL-ViT gives, for each patch, a box, a token, and how much the box looks like any object."""
+
+    role, model_type, loader = "proposer", "owlvit", "OwlViTForObjectDetection"
+    needs = ("vocab.json", "merges.txt", "tokenizer_config.json")
+    mean, deviation = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
+    prompts = ("an object", "a photo of an object", "a thing", "a photo of a thing")
+
+    def input_size(self, width: int, height: int) -> tuple[int, int]:
+        side = self.config["vision_config"].get("image_size", 768)
+        return side, side
+
+    def encode(self, pixels: Tensor) -> dict[str, Tensor]:
+        """`boxes` (B, P, 4) as corners in 0..1, `tokens` (B, P, D) and `objectness` (B, P)."""
+        grid = self.network.image_embedder(self._normalised(pixels))[0].float()
+        tokens = grid.flatten(1, 2)
+        centres, sides = self.network.box_predictor(tokens, grid).chunk(2, dim=-1)
+        logits, _ = self.network.class_predictor(tokens, self.network.prompts.expand(len(tokens), -1, -1))
+        boxes = torch.cat([centres - sides / 2, centres + sides / 2], dim=-1).clamp(0, 1)
+        return {"boxes": boxes, "tokens": tokens, "objectness": logits.amax(dim=-1)}
+
+    def class_embedding(self) -> dict[str, Tensor]:
+        """The linear layer from a token to the space of text, read without loading the network."""
+        with safe_open(self.weights.file, "pt") as file:
+            return {name: file.get_tensor(f"class_head.dense0.{name}").float() for name in ("weight", "bias")}
+
+    def _prepared(self, network: Any) -> Any:
+        from transformers import CLIPTokenizer
+
+        tokenizer = CLIPTokenizer.from_pretrained(self.weights.folder)
+        text = network.owlvit.text_model(**tokenizer(list(self.prompts), padding=True, return_tensors="pt"))
+        network.prompts = nn.Buffer(network.owlvit.text_projection(text.pooler_output))
+        del network.owlvit.text_model
+        # The heads stay in fp32: bf16 would move a box by pixels.
+        network.owlvit.to(self.dtype)
+        network.layer_norm.to(self.dtype)
+        return network
+
+    def _vision(self, network: Any) -> Any:
+        return network.owlvit.vision_model
+
+
+class Discriminator(Encoder):
+    """DINOv2 gives a map of features, from which any box can be pooled."""
+
+    role, model_type, loader = "discriminator", "dinov2", "Dinov2Model"
+    mean, deviation = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+    grid = 32  # patches along the side of a square image; other shapes keep the area
+
+    def input_size(self, width: int, height: int) -> tuple[int, int]:
+        stretch = min(max((width / height) ** 0.5, 1 / 8), 8)
+        patch = self.config["patch_size"]
+        return round(self.grid * stretch) * patch, round(self.grid / stretch) * patch
+
+    def encode(self, pixels: Tensor) -> dict[str, Tensor]:
+        """`patches` (B, h, w, D)."""
+        states = self.network(self._normalised(pixels)).last_hidden_state[:, 1:]
+        return {"patches": states.unflatten(1, (pixels.shape[1] // self.config["patch_size"], -1)).float()}
+
+
+def _plain_attention(
+    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: None, scaling: float, **_: Any
+) -> tuple[Tensor, None]:
+    """Two matrix products, which on a CPU use its bf16 units where the fused kernel may not."""
+    return (((query * scaling) @ key.mT).softmax(dim=-1) @ value).transpose(1, 2), None
