@@ -13,7 +13,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
 from minictl.errors import MinictlError
-from minictl.models.device import fast_dtype
+from minictl.models.device import fast_dtype, keep_freed_memory
 from minictl.models.weights import find_weights
 
 
@@ -48,6 +48,7 @@ class Encoder(ABC):
     def network(self) -> Any:
         import transformers
 
+        keep_freed_memory()
         transformers.logging.disable_progress_bar()
         try:
             network, report = getattr(transformers, self.loader).from_pretrained(
@@ -138,5 +139,9 @@ class Discriminator(Encoder):
 def _plain_attention(
     module: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: None, scaling: float, **_: Any
 ) -> tuple[Tensor, None]:
-    """Two matrix products, which on a CPU use its bf16 units where the fused kernel may not."""
-    return (((query * scaling) @ key.mT).softmax(dim=-1) @ value).transpose(1, 2), None
+    """Two matrix products, which use a CPU's bf16 units where the fused kernel may not.
+
+    One image at a time, so that its weights stay in the CPU's cache.
+    """
+    images = zip(query * scaling, key, value, strict=True)
+    return torch.stack([((q @ k.mT).softmax(dim=-1) @ v).transpose(0, 1) for q, k, v in images]), None

@@ -12,7 +12,7 @@ from minictl.commands import options, output
 @options.learning
 @options.common
 def prototypes(as_json: bool, **given: Any) -> None:
-    """Learn from the shots, check them, and save the result for reuse.
+    """Check the shots, and save what they teach for reuse.
 
     \b
       minictl prototypes --shots novel.json --images base/

@@ -23,7 +23,7 @@ log = getLogger(__name__)
 Tensors = dict[str, Tensor]
 
 VIEW = "whole1"  # part of each cache key: change it when the same weights would give other outputs
-GPU_BATCH = 32  # on a CPU one image already fills the cores, and stays in their caches
+CPU_BATCH, GPU_BATCH = 4, 32
 LONG_RUN_SECONDS = 10
 PACKED = ("tokens", "patches")
 
@@ -66,7 +66,7 @@ class Viewer:
 
     def views(self, images: Iterable[ImageFile]) -> Iterator[View | None]:
         """One for each image, in order. An image that turns out to be broken gives None."""
-        size = 1 if self.device.type == "cpu" else GPU_BATCH
+        size = CPU_BATCH if self.device.type == "cpu" else GPU_BATCH
         fetched = in_workers(self._fetch, images, ahead=size + WORKERS)
         while batch := list(islice(fetched, size)):
             for encoder in self.encoders:

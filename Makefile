@@ -1,0 +1,33 @@
+# `make demo` and `make test` install what they need inside this folder.
+
+PYTHON ?= python3
+BIN := .venv/bin
+export PATH := $(PATH):$(CURDIR)/.mongodb/bin
+
+.PHONY: demo test lint mongod
+
+demo: .venv/installed
+	$(BIN)/python examples/demo.py
+
+test: .venv/installed mongod
+	$(BIN)/python -m pytest
+
+# mypy does not follow `package_dir`, so it is given the installed layout as a tree of links.
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/mypy && mkdir -p build/mypy/minictl
+	ln -s "$(CURDIR)"/minictl/* "$(CURDIR)/models" build/mypy/minictl/
+	cd build/mypy && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p minictl
+
+.venv/installed: setup.cfg pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+# FiftyOne needs MongoDB, and ships one for some systems only.
+mongod: .venv/installed
+	@command -v mongod >/dev/null || ls .venv/lib/*/site-packages/fiftyone/db/bin/mongod >/dev/null 2>&1 || { \
+	  conda=$$(command -v micromamba || command -v mamba || command -v conda) || \
+	    { echo "The tests need mongod. Put it on PATH, or install micromamba and run this again."; exit 1; }; \
+	  "$$conda" create --yes --quiet --prefix "$(CURDIR)/.mongodb" --override-channels -c conda-forge mongodb; }
