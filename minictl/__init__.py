@@ -10,21 +10,25 @@ from typing import TYPE_CHECKING, Any
 from minictl.errors import MinictlError
 
 if TYPE_CHECKING:
+    from minictl.evaluation.prediction import predict
     from minictl.evaluation.scoring import evaluate
     from minictl.mining.pipeline import mine, prototypes
     from minictl.mining.publishing import threshold
+    from minictl.training.retraining import retrain
 
 # Python started in a clone imports this folder, which lacks `models`: find that in the installed copy.
 __path__ = extend_path(__path__, __name__)
 
 __version__ = "0.1.0"
-__all__ = ["MinictlError", "evaluate", "mine", "prototypes", "threshold"]
+__all__ = ["MinictlError", "evaluate", "mine", "predict", "prototypes", "retrain", "threshold"]
 
 # Imported at first use, so that `minictl --help` loads none of them.
 _HOMES = {
     "evaluate": "minictl.evaluation.scoring",
     "mine": "minictl.mining.pipeline",
     "prototypes": "minictl.mining.pipeline",
+    "predict": "minictl.evaluation.prediction",
+    "retrain": "minictl.training.retraining",
     "threshold": "minictl.mining.publishing",
 }
 

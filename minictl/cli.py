@@ -10,7 +10,9 @@ import click
 from minictl import __version__
 from minictl.commands.eval import evaluate
 from minictl.commands.mine import mine
+from minictl.commands.predict import predict
 from minictl.commands.prototypes import prototypes
+from minictl.commands.retrain import retrain
 from minictl.commands.threshold import threshold
 from minictl.errors import MinictlError, printable
 
@@ -49,7 +51,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[mine, evaluate, threshold, prototypes],
+    commands=[mine, retrain, evaluate, predict, threshold, prototypes],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="minictl")

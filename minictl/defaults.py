@@ -1,6 +1,9 @@
 """The defaults that both `--help` and the library need. It imports nothing, so that help is instant."""
 
 RUN = "minictl-run"
+PREDICTIONS = "predictions.json"
+STARTER = "starter"  # as --detector
+PORT = 5151
 PROPOSER = "google/owlvit-base-patch32"
 DISCRIMINATOR = "facebook/dinov2-small"
 CACHE_GB = 20.0

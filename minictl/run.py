@@ -1,26 +1,32 @@
 """The run folder: where each file lies, what the run remembers, and who may write to it."""
 
+import filecmp
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
+from itertools import count
+from logging import getLogger
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal, TypeVar
 
 import msgspec
-import xxhash
 from filelock import FileLock, Timeout
 from msgspec import Meta, Struct
+from safetensors import SafetensorError, safe_open
 
 from minictl import __version__
-from minictl.atomic import DRAFT_SUFFIX
+from minictl.atomic import DRAFT_SUFFIX, write_bytes
 from minictl.defaults import CACHE_GB, DISCRIMINATOR, PROPOSER
 from minictl.errors import MinictlError, some
+
+log = getLogger(__name__)
 
 FORMAT = 1
 PACKAGES = ("torch", "torchvision", "transformers", "pillow", "numpy")
 
 PathLike = str | os.PathLike[str]
+Document = TypeVar("Document")
 
 
 class Settings(Struct, frozen=True):
@@ -30,6 +36,8 @@ class Settings(Struct, frozen=True):
     shots: str | None = None
     prototypes: str | None = None
     annotations: str | None = None
+    detector: str | None = None  # a model file; None is the starter
+    co_mining: bool = True
     box_frame: Literal["upright", "stored"] | None = None
     proposer: str = PROPOSER
     discriminator: str = DISCRIMINATOR
@@ -42,6 +50,7 @@ class Rule(Struct, frozen=True):
 
     alpha: Annotated[float, Meta(ge=-100, le=100)] | None = None
     max_per_class: Annotated[int, Meta(ge=1)] | None = None
+    precision: Annotated[float, Meta(gt=0, lt=1)] | None = None
     scores: dict[str, Annotated[float, Meta(ge=0, le=1)]] = {}  # by class; "" stands for all the others
 
 
@@ -75,6 +84,13 @@ class Run:
         self.result = self.store / "result.parquet"
         self.seen = self.store / "images.parquet"
         self.cache = self.folder / "cache"
+        self.review = self.folder / "review.json"
+        self.drawn_shots = self.folder / "shots.json"
+        self.previews = self.folder / "previews"
+        self.retrained = self.folder / "retrained.safetensors"
+        self.training = self.folder / "training.json"
+        self.checkpoints = self.folder / "checkpoints"
+        self.logs = self.folder / "logs"
 
     def record(self) -> Record:
         """What run.json says, or an empty record for a new run."""
@@ -106,30 +122,35 @@ class Run:
         try:
             with lock:
                 record = self.record()
-                for pattern in (".*", "candidates/**/.*", "cache/*/.*"):  # what a kill left
+                for pattern in (".*", "candidates/**/.*", "cache/*/.*", "checkpoints/.*"):  # what a kill left
                     for draft in self.folder.glob(pattern + DRAFT_SUFFIX):
-                        draft.unlink()
+                        if not draft.name.startswith((".review", ".shots")):  # an open App writes these
+                            draft.unlink()
                 yield record
         finally:
             if new and all(path == lock_file for path in self.folder.iterdir()):
                 lock_file.unlink(missing_ok=True)
                 self.folder.rmdir()
 
+    def set_model_aside(self, unless_same_as: Path) -> None:
+        """Copy the trained model to the next free name, before a new one takes its place."""
+        if not self.retrained.exists() or filecmp.cmp(self.retrained, unless_same_as, shallow=False):
+            return
+        names = (self.retrained.with_stem(f"retrained-{number}") for number in count(1))
+        older = next(
+            name for name in names if not name.exists() or filecmp.cmp(name, self.retrained, shallow=False)
+        )
+        write_bytes(older, self.retrained.read_bytes())
+        log.warning(f"The run's earlier model is kept as {older}.")
+
     def _refuse_foreign(self) -> None:
         if not self.folder.is_dir():
             raise MinictlError(f"{self.folder} is a file. Give --run a folder.")
-        ours = (
-            self.prototypes,
-            self.prototypes_page,
-            self.candidates,
-            self.mined,
-            self.report,
-            self.store,
-            self.cache,
-        )
+        ours = [path for path in vars(self).values() if path.parent == self.folder]
         if taken := [path.name for path in ours if path.exists()]:
             raise MinictlError(
-                f"{self.folder} has no run.json, and minictl would write over its {some(taken)}. Use another --run."
+                f"{self.folder} has no run.json, and minictl would write over its {some(taken)}. "
+                "Use another --run."
             )
 
 
@@ -150,8 +171,16 @@ def refuse_newer(path: Path, document: bytes) -> None:
         )
 
 
-def fingerprint(*inputs: Any) -> str:
-    return xxhash.xxh3_128_hexdigest(msgspec.json.encode(inputs))
+def read_metadata(path: Path, key: str, kind: type[Document], noun: str, maker: str) -> Document:
+    """The JSON document in the header of one of our safetensors files."""
+    try:
+        with safe_open(path, "numpy") as file:
+            text = (file.metadata() or {})[key].encode()
+        refuse_newer(path, text)
+        return msgspec.json.decode(text, type=kind)
+    except (OSError, SafetensorError, KeyError, msgspec.DecodeError):
+        problem = f"is not a whole minictl {noun} file" if path.exists() else "does not exist"
+        raise MinictlError(f"{path} {problem}. Make one with {maker}.") from None
 
 
 class _Versioned(Struct):

@@ -1,4 +1,4 @@
-"""Frozen pretrained networks: OWL-ViT proposes boxes, and DINOv2 is MINI's offline discriminator.
+"""Frozen pretrained networks, and among them OWL-ViT, which proposes the starter's boxes.
 
 B: images.  P: proposals.  H, W: pixels.  h, w: patches.  D: channels.
 A network is loaded at its first use, so a run that finds everything in the cache loads none.
@@ -14,27 +14,17 @@ from torch import Tensor, nn
 
 from minictl.errors import MinictlError
 from minictl.models.device import fast_dtype, keep_freed_memory
-from minictl.models.weights import find_weights
+from minictl.models.weights import Weights, find_weights
 
 
 class Encoder(ABC):
     """Pixels in, named tensors out. Nothing that it gives depends on the shots."""
 
     role: ClassVar[str]
-    model_type: ClassVar[str]
-    loader: ClassVar[str]  # the class in transformers
-    needs: ClassVar[tuple[str, ...]] = ()
-    mean: ClassVar[tuple[float, ...]]
-    deviation: ClassVar[tuple[float, ...]]
+    gpu_batch: ClassVar[int] = 32
 
-    def __init__(self, name: str, device: torch.device) -> None:
-        self.weights = find_weights(name, f"--{self.role}", self.needs)
-        self.config = self.weights.config
-        if (found := self.config.get("model_type")) != self.model_type:
-            raise MinictlError(
-                f"{name} is a {found} model. Give --{self.role} one of type {self.model_type}."
-            )
-        self.device, self.dtype = device, fast_dtype(device)
+    def __init__(self, weights: Weights, device: torch.device) -> None:
+        self.weights, self.device, self.dtype = weights, device, fast_dtype(device)
 
     @abstractmethod
     def input_size(self, width: int, height: int) -> tuple[int, int]:
@@ -43,6 +33,23 @@ class Encoder(ABC):
     @abstractmethod
     def encode(self, pixels: Tensor) -> dict[str, Tensor]:
         """(B, H, W, 3) bytes to fp32 tensors whose first dimension is B."""
+
+
+class Transformer(Encoder):
+    """An encoder that transformers loads."""
+
+    model_type: ClassVar[str]
+    loader: ClassVar[str]  # the class in transformers
+    mean: ClassVar[tuple[float, ...]]
+    deviation: ClassVar[tuple[float, ...]]
+
+    def __init__(self, weights: Weights, device: torch.device) -> None:
+        super().__init__(weights, device)
+        self.config = weights.config
+        if (found := self.config.get("model_type")) != self.model_type:
+            raise MinictlError(
+                f"{weights.name} is a {found} model. Give --{self.role} one of type {self.model_type}."
+            )
 
     @cached_property
     def network(self) -> Any:
@@ -76,13 +83,17 @@ class Encoder(ABC):
         return values.to(self.dtype).permute(0, 3, 1, 2)
 
 
-class Proposer(Encoder):
+class Proposer(Transformer):
     """OWL-ViT gives, for each patch, a box, a token, and how much the box looks like any object."""
 
     role, model_type, loader = "proposer", "owlvit", "OwlViTForObjectDetection"
-    needs = ("vocab.json", "merges.txt", "tokenizer_config.json")
     mean, deviation = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
     prompts = ("an object", "a photo of an object", "a thing", "a photo of a thing")
+
+    def __init__(self, name: str, device: torch.device) -> None:
+        super().__init__(
+            find_weights(name, "--proposer", ("vocab.json", "merges.txt", "tokenizer_config.json")), device
+        )
 
     def input_size(self, width: int, height: int) -> tuple[int, int]:
         side = self.config["vision_config"].get("image_size", 768)
@@ -116,24 +127,6 @@ class Proposer(Encoder):
 
     def _vision(self, network: Any) -> Any:
         return network.owlvit.vision_model
-
-
-class Discriminator(Encoder):
-    """DINOv2 gives a map of features, from which any box can be pooled."""
-
-    role, model_type, loader = "discriminator", "dinov2", "Dinov2Model"
-    mean, deviation = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-    grid = 32  # patches along the side of a square image; other shapes keep the area
-
-    def input_size(self, width: int, height: int) -> tuple[int, int]:
-        stretch = min(max((width / height) ** 0.5, 1 / 8), 8)
-        patch = self.config["patch_size"]
-        return round(self.grid * stretch) * patch, round(self.grid / stretch) * patch
-
-    def encode(self, pixels: Tensor) -> dict[str, Tensor]:
-        """`patches` (B, h, w, D)."""
-        states = self.network(self._normalised(pixels)).last_hidden_state[:, 1:]
-        return {"patches": states.unflatten(1, (pixels.shape[1] // self.config["patch_size"], -1)).float()}
 
 
 def _plain_attention(

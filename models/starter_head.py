@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from minictl.models.losses import class_errors
+
 
 class Whitening(nn.Module):
     """Damps what all the boxes of a pool have in common, so that what tells them apart stands out."""
@@ -63,9 +65,8 @@ class StarterHead(nn.Module):
         """(N, D): three unit vectors side by side."""
         return torch.cat([self.token(tokens), self.embedding(self.embed(tokens)), self.patch(pooled)], dim=1)
 
-    def fit_classifier(self, descriptors: Tensor, rows: Tensor, weights: Tensor, l2: float) -> None:
-        """Weighted softmax regression from zero. It is convex, so the result needs no seed."""
-        weights = weights / weights.sum()
+    def fit_classifier(self, descriptors: Tensor, right: Tensor, weights: Tensor, l2: float) -> None:
+        """Weighted softmax regression from zero, so it needs no seed. `right` is as for `class_errors`."""
         parameters = [
             nn.init.zeros_(parameter).requires_grad_() for parameter in self.classifier.parameters()
         ]
@@ -73,8 +74,8 @@ class StarterHead(nn.Module):
 
         def loss() -> Tensor:
             optimiser.zero_grad()
-            errors = nn.functional.cross_entropy(self.classifier(descriptors), rows, reduction="none")
-            total = errors @ weights + l2 * self.classifier.weight.square().sum()
+            errors = class_errors(self.classifier(descriptors), right)
+            total = (errors @ weights + l2 * self.classifier.weight.square().sum()) / weights.sum()
             total.backward()
             return total
 

@@ -1,14 +1,15 @@
 """Pretrained weights, by their name on the Hugging Face hub or from a folder."""
 
+import argparse
 import json
 from dataclasses import dataclass
+from functools import cached_property
 from logging import getLogger
 from pathlib import Path
 from typing import Any
 
-import xxhash
-
 from minictl.errors import MinictlError
+from minictl.hashing import file_digest
 
 log = getLogger(__name__)
 
@@ -18,13 +19,17 @@ PATTERNS = ["*.json", "*.txt", "model.safetensors"]  # never a pickle
 @dataclass(frozen=True)
 class Weights:
     name: str
-    folder: Path
+    file: Path
     revision: str | None  # the hub's commit
-    digest: str  # of the weights, so that a copy in a folder counts as the same model
 
     @property
-    def file(self) -> Path:
-        return self.folder / "model.safetensors"
+    def folder(self) -> Path:
+        return self.file.parent
+
+    @cached_property
+    def digest(self) -> str:
+        """Of the weights, so that a copy in a folder counts as the same model."""
+        return file_digest(self.file)
 
     @property
     def config(self) -> dict[str, Any]:
@@ -38,14 +43,32 @@ def find_weights(name: str, option: str, needs: tuple[str, ...] = ()) -> Weights
     local = Path(name).is_dir()
     folder = Path(name) if local else _downloaded(name, needs) or _download(name, option)
     if missing := [file for file in needs if not (folder / file).is_file()]:
-        raise MinictlError(
-            f"{name} has no {' and no '.join(missing)}. Give {option} a whole transformers model."
-        )
-    digest = xxhash.xxh3_64()
-    with (folder / "model.safetensors").open("rb") as file:
-        while chunk := file.read(1 << 20):
-            digest.update(chunk)
-    return Weights(name, folder, None if local else folder.name, digest.hexdigest())
+        raise MinictlError(f"{name} has no {' and no '.join(missing)}. Give {option} a whole model folder.")
+    return Weights(name, folder / "model.safetensors", None if local else folder.name)
+
+
+def find_file(name: str, option: str) -> Weights:
+    """`find_weights`, where a lone checkpoint will do too."""
+    return Weights(name, Path(name), None) if Path(name).is_file() else find_weights(name, option)
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    """The tensors of a safetensors or PyTorch file, from under the key that trainers put them. No code runs."""
+    import safetensors.torch
+    import torch
+
+    try:
+        if path.suffix == ".safetensors":
+            return safetensors.torch.load_file(path)
+        with torch.serialization.safe_globals(
+            [argparse.Namespace]
+        ):  # torchvision's trainer saves its options
+            saved = torch.load(path, map_location="cpu", weights_only=True)
+        state = saved.get("state_dict") or saved.get("model") or saved
+        return {name: tensor for name, tensor in state.items() if isinstance(tensor, torch.Tensor)}
+    except Exception:  # a foreign file can fail in any way, and torch's advice is to run its code
+        problem = "is not a checkpoint of plain tensors" if path.exists() else "does not exist"
+        raise MinictlError(f"{path} {problem}. Give a safetensors file, or a saved state dict.") from None
 
 
 def _downloaded(name: str, needs: tuple[str, ...]) -> Path | None:

@@ -12,6 +12,7 @@ from minictl.errors import some
 @click.option("--truth", required=True, metavar="FILE", help="COCO JSON with every object labelled.")
 @click.option("--predictions", metavar="FILE", help="COCO JSON with scores, or a list of results, to score.")
 @options.images("A folder of the truth's images, if the run has not mined them.")
+@options.detector("the run's candidates, else its latest model")
 @options.box_frame
 @options.device
 @options.common

@@ -3,6 +3,7 @@ from typing import Any
 import click
 
 import minictl
+from minictl import defaults
 from minictl.commands import options, output
 
 
@@ -11,6 +12,10 @@ from minictl.commands import options, output
 @options.shots
 @click.option("--annotations", metavar="FILE", help="COCO JSON of labels that the images have already.")
 @click.option("--prototypes", metavar="FILE", help="A file from `minictl prototypes`, in place of --shots.")
+@options.detector(defaults.STARTER)
+@click.option(
+    "--co-mining/--no-co-mining", default=None, help="Calibrate the scores (MINI, Eq. 4).  [default: on]"
+)
 @click.option("--sample", type=int, metavar="N", help="Try N images first. The full run reuses the work.")
 @options.selection
 @options.learning

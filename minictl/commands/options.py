@@ -23,6 +23,11 @@ def images(purpose: str) -> Decorator:
     return click.option("--images", multiple=True, metavar="DIR", help=f"{purpose} Repeatable.")
 
 
+def detector(default: str) -> Decorator:
+    purpose = f'A model from `minictl retrain`, or "{defaults.STARTER}".  [default: {default}]'
+    return click.option("--detector", metavar="FILE", help=purpose)
+
+
 shots = click.option("--shots", metavar="FILE", help="COCO JSON with a few example boxes of each class.")
 
 box_frame = click.option(
@@ -32,6 +37,8 @@ box_frame = click.option(
 )
 
 device = click.option("--device", metavar="NAME", help="Such as cpu or cuda:1.  [default: CUDA, else CPU]")
+
+seed = click.option("--seed", type=int, help="Seeds every random choice.  [default: 0]")
 
 selection = _together(
     click.option("--alpha", type=float, help="Keep scores from mean + ALPHA x deviation (MINI, Eq. 5)."),
@@ -43,13 +50,15 @@ learning = _together(
     box_frame,
     click.option("--proposer", metavar="NAME|DIR", help=f"An OWL-ViT model.  [default: {defaults.PROPOSER}]"),
     click.option(
-        "--discriminator", metavar="NAME|DIR", help=f"A DINOv2 model.  [default: {defaults.DISCRIMINATOR}]"
+        "--discriminator",
+        metavar="NAME|DIR",
+        help=f"A DINOv2, ResNet or MoCo v2.  [default: {defaults.DISCRIMINATOR}]",
     ),
     click.option(
         "--cache-gb", type=float, help=f"The most disk for the cache.  [default: {defaults.CACHE_GB:g}]"
     ),
     device,
-    click.option("--seed", type=int, help="Chooses the samples.  [default: 0]"),
+    seed,
 )
 
 common = _together(

@@ -48,11 +48,19 @@ def show_some(lines: Sequence[str]) -> None:
     for line in lines[:MOST_LINES]:
         say(line)
     if len(lines) > MOST_LINES:
-        say(f"... and {len(lines) - MOST_LINES} more, in the report.")
+        say(f"... and {len(lines) - MOST_LINES} more. --json lists them all.")
 
 
 def show_doubts(classes: "Sequence[ClassShots | ClassSummary]") -> None:
     show_some([f"{row.name}: {doubt}" for row in classes for doubt in row.doubts])
+
+
+def show_skipped(skipped: dict[str, str]) -> None:
+    show_some([f"Skipped {name}: {why}." for name, why in skipped.items()])
+
+
+def repeated(option: str, values: Iterable[str]) -> list[str]:
+    return [word for value in values for word in (option, value)]
 
 
 def suggest(run: str, purpose: str, command: str, *options: str) -> None:
@@ -62,15 +70,18 @@ def suggest(run: str, purpose: str, command: str, *options: str) -> None:
 
 def show_mining(summary: "MiningSummary", run: str) -> None:
     rows = summary.classes
-    show_table(
-        ["class", "shots", "candidates", "threshold", "kept"],
-        [
-            (r.name, r.shots, r.candidates, None if r.threshold is None else f"{r.threshold:.3f}", r.kept)
-            for r in rows
-        ],
+    columns = ["class", "shots", "candidates", "threshold", "kept"]
+    columns += ["accepted", "rejected"] if any(row.accepted or row.rejected for row in rows) else []
+    cells = (
+        (r.name, r.shots, r.candidates, r.threshold and f"{r.threshold:.3f}", r.kept, r.accepted, r.rejected)
+        for r in rows
     )
+    show_table(columns, [row[: len(columns)] for row in cells])
+    for row in rows:
+        if row.precision:
+            say(f"{row.name}: {row.precision}")
     show_doubts(rows)
-    show_some([f"Skipped {name}: {why}." for name, why in summary.skipped.items()])
+    show_skipped(summary.skipped)
     if summary.set_aside:
         say(
             "Set aside as labelled already: "
@@ -82,5 +93,5 @@ def show_mining(summary: "MiningSummary", run: str) -> None:
     if summary.images < summary.pool_size:
         suggest(run, f"Next, if the report looks right, mine all {summary.pool_size:,} images", "mine")
     else:
-        example = f"{rows[0].name}={min(1, (rows[0].threshold or 0.4) + 0.1):.2f}"
-        suggest(run, "Next, look at the report. To move a threshold", "threshold", "--score", example)
+        suggest(run, "Next, to accept or reject boxes", "browse")
+        suggest(run, "Or, to train a detector on them", "retrain")

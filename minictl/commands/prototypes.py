@@ -26,6 +26,5 @@ def prototypes(as_json: bool, **given: Any) -> None:
     output.show_doubts(summary.classes)
     output.say(f"Prototypes: {summary.prototypes_file}")
     output.say(f"The shots:  {summary.report}")
-    images = given["images"] or ["DIR"]
-    folders = [word for folder in images for word in ("--images", folder)]
+    folders = output.repeated("--images", given["images"] or ["DIR"])
     output.suggest(given["run"], "Next", "mine", *folders, "--prototypes", summary.prototypes_file)

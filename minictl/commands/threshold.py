@@ -21,6 +21,7 @@ def _by_class(
     callback=_by_class,
     help="The lowest score to keep, for one class or for all. Repeatable.",
 )
+@click.option("--precision", type=float, metavar="P", help="Cut where, by the review, this share is right.")
 @options.selection
 @options.common
 def threshold(as_json: bool, **given: Any) -> None:
@@ -30,6 +31,7 @@ def threshold(as_json: bool, **given: Any) -> None:
 
     \b
       minictl threshold --score 0.4 --score helmet=0.25
+      minictl threshold --precision 0.9
       minictl threshold --alpha 1.5 --max-per-class 300
     """
     summary = minictl.threshold(**given)

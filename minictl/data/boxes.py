@@ -39,7 +39,7 @@ class Boxes:
     def __len__(self) -> int:
         return len(self.xyxy)
 
-    def __getitem__(self, index: slice | NDArray[Any]) -> Boxes:
+    def __getitem__(self, index: slice | NDArray[Any] | np.bool_) -> Boxes:
         return Boxes(self.xyxy[index], self.labels[index], self.scores[index], self.crowd[index])
 
     @property
@@ -61,6 +61,13 @@ class Boxes:
         shared = (high - low).clip(min=0).prod(axis=2)
         return shared / (self.areas[:, None] + other.areas - shared).clip(min=1e-12)
 
-    def repeats(self, other: Boxes) -> NDArray[np.bool_]:
-        """(N,) whether `other` has the same object: the same class at an IoU of 0.5 or more."""
-        return np.any((self.iou(other) >= 0.5) & (self.labels[:, None] == other.labels), axis=1)
+    def repeats(self, other: Boxes, least_iou: float = 0.5) -> NDArray[np.bool_]:
+        """(N,) whether `other` has the same object: a box of the same class that overlaps it enough."""
+        return np.any(self._same(other, least_iou), axis=1)
+
+    def scores_among(self, other: Boxes, least_iou: float) -> Floats:
+        """(N,) the best score that `other` gives each box's object, or 0."""
+        return np.max(self._same(other, least_iou) * other.scores, axis=1, initial=0)
+
+    def _same(self, other: Boxes, least_iou: float) -> NDArray[np.bool_]:
+        return (self.iou(other) >= least_iou) & (self.labels[:, None] == other.labels)

@@ -12,6 +12,8 @@ from minictl.data.dataset import Category, Entry, Id
 
 Record = dict[str, Any]
 
+OPENING = b'{"info":{"description":"Model-labelled by minictl"},"licenses":[]'
+
 
 def write_coco(path: Path, classes: Sequence[Category], entries: Callable[[], Iterable[Entry]]) -> None:
     """Stream a COCO file with scores. `entries` is called twice, so they need never all be in memory."""
@@ -22,13 +24,19 @@ def write_coco(path: Path, classes: Sequence[Category], entries: Callable[[], It
         "annotations": (annotations(entry, classes, ids) for entry in entries()),
     }
     with path.open("wb") as file:
-        file.write(b'{"info":{"description":"Model-labelled by minictl"},"licenses":[]')
+        file.write(OPENING)
         for section, groups in sections.items():
             file.write(f',\n"{section}":['.encode())
             for index, records in enumerate(filter(None, groups)):
                 file.write((b",\n" if index else b"\n") + msgspec.json.encode(records)[1:-1])
             file.write(b"]")
         file.write(b"}\n")
+
+
+def is_ours(path: Path) -> bool:
+    """Whether `write_coco` wrote a file, which may then be replaced."""
+    with path.open("rb") as file:
+        return file.read(len(OPENING)) == OPENING
 
 
 def annotations(
@@ -60,6 +68,15 @@ def complete_ids(given: Sequence[Id | None], reserved: Iterable[Id] = ()) -> lis
     kind: Callable[[int], Id] = str if any(isinstance(id, str) for id in theirs) else int
     free = (kind(number) for number in count(1) if str(number) not in taken)
     return [next(free) if id is None else id for id in given]
+
+
+def join_classes(base: Sequence[Category], novel: Sequence[Category]) -> list[Category]:
+    """The base classes, then the new ones among the novel, with another id where theirs is taken."""
+    names, ids = {category.name for category in base}, [category.id for category in base]
+    new = [category for category in novel if category.name not in names]
+    taken = set(map(str, ids))
+    new_ids = complete_ids([None if str(category.id) in taken else category.id for category in new], ids)
+    return [*base, *(Category(id, category.name) for id, category in zip(new_ids, new, strict=True))]
 
 
 def _image(entry: Entry) -> Record:

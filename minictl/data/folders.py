@@ -8,7 +8,7 @@ from pathlib import Path
 
 import xxhash
 
-from minictl.data.images import BrokenImageError, ImageFile, inspect_image
+from minictl.data.images import BrokenImageError, ImageFile, inspect_image, is_unchanged
 from minictl.errors import MinictlError, some
 from minictl.progress import in_workers, with_progress
 
@@ -77,6 +77,16 @@ def inspect_images(names: dict[Path, str]) -> Pool:
     if skipped and not images:
         raise no_readable_image(skipped)
     return Pool(images, skipped)
+
+
+def refuse_changed(images: Sequence[ImageFile]) -> None:
+    """A box must never be put on another picture than the one that it was found in."""
+    checks = with_progress(in_workers(is_unchanged, images), "Reading", len(images))
+    if changed := [image.path for same, image in zip(checks, images, strict=True) if not same]:
+        raise MinictlError(
+            f"{len(changed)} image(s) have moved or changed since they were mined: {some(changed)}. "
+            "Run `minictl mine` again, with --images if they have moved."
+        )
 
 
 def no_readable_image(skipped: dict[str, str]) -> MinictlError:

@@ -70,6 +70,13 @@ def inspect_image(path: Path, name: str) -> ImageFile:
     return ImageFile(path, name, digest.hexdigest(), size, orientation, deep)
 
 
+def is_unchanged(image: ImageFile) -> bool:
+    try:
+        return inspect_image(image.path, image.name).digest == image.digest
+    except BrokenImageError:
+        return False
+
+
 def read_image(image: ImageFile, intensities: IntensityRange | None = None, shrink: float = 1) -> Image.Image:
     """The upright RGB pixels. Transparency lies on white, and a deep image is scaled by `intensities`.
 
@@ -145,7 +152,7 @@ def _tiff_header(path: Path) -> tuple[tuple[int, int], Any, bool]:
 
     with tifffile.TiffFile(path) as tiff:
         page = tiff.pages.first
-        pages = sum(not other.keyframe.is_reduced for other in tiff.pages)
+        pages = sum(not (other.keyframe and other.keyframe.is_reduced) for other in tiff.pages)
         if pages > 1 or tiff.series[0].size > page.size:
             raise _LayoutError("it has several pages. Save each page as its own file")
         if page.samplesperpixel > 4:

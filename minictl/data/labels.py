@@ -90,7 +90,7 @@ def load_annotations(path: Path, pool: Sequence[ImageFile], frame: BoxFrame | No
     matches = match_files(dataset, [(str(image.path), image.name) for image in pool])
     if not matches:
         raise MinictlError(
-            f"{path} lists none of the images: it has {some(entry.name for entry in dataset.entries) or 'none'}, "
+            f"{path} lists none of the images: it has {some(e.name for e in dataset.entries) or 'none'}, "
             f"and --images has {some(image.name for image in pool)}. Give the annotations of these images."
         )
     absent = [entry for index, entry in enumerate(dataset.entries) if index not in matches]
@@ -111,13 +111,15 @@ def upright_boxes(
     if entry.size not in (None, size, stored):
         raise MinictlError(
             f'{source}: the image "{entry.name}" is declared as {entry.size[0]} x {entry.size[1]} but is '
-            f"{size[0]} x {size[1]}. Use the image that the boxes were drawn on, or scale them and correct the size."
+            f"{size[0]} x {size[1]}. Use the image that the boxes were drawn on, or scale them and "
+            "correct the size."
         )
     if entry.size == stored != size and frame is None and len(entry.boxes):
         raise MinictlError(
-            f'{source}: the image "{entry.name}" is declared as {stored[0]} x {stored[1]}, its size before EXIF '
-            f"rotation; upright it is {size[0]} x {size[1]}. Tools disagree on where the boxes then lie. Give "
-            "--box-frame stored if your tool showed the image on its side, or --box-frame upright if not."
+            f'{source}: the image "{entry.name}" is declared as {stored[0]} x {stored[1]}, its size before '
+            f"EXIF rotation; upright it is {size[0]} x {size[1]}. Tools disagree on where the boxes then "
+            "lie. Give --box-frame stored if your tool showed the image on its side, or --box-frame "
+            "upright if not."
         )
     if frame != "stored" or entry.size == size != stored:
         return entry.boxes

@@ -40,8 +40,8 @@ def match_names(dataset: Dataset, files: Sequence[tuple[str, str]]) -> dict[int,
     claims: dict[int, list[tuple[tuple[int, bool], int]]] = defaultdict(list)
     for index, entry in enumerate(dataset.entries):
         wanted = _folded(entry.name)
-        ending = next((ending for ending in _endings(wanted) if ending in endings), None)
-        if ending is None:
+        ending = next((ending for ending in _endings(wanted) if ending in endings), ())
+        if not ending:
             continue
         # Among equals, take the file whose whole name was given, then the one in the same letter case.
         rank = {
@@ -72,7 +72,7 @@ def match_names(dataset: Dataset, files: Sequence[tuple[str, str]]) -> dict[int,
 
 
 def match_files(dataset: Dataset, files: Sequence[tuple[str, str]]) -> dict[int, int]:
-    """`match_names` for files on disk. A namesake is no match if the entry's own image is there and differs."""
+    """`match_names` for files on disk. A namesake that differs from the entry's own image is no match."""
     matches = match_names(dataset, files)
     for index, place in list(matches.items()):
         entry, path = dataset.entries[index], Path(files[place][0])

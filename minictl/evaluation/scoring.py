@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from logging import getLogger
 from statistics import fmean
 
+import msgspec
 import numpy as np
 
 from minictl import defaults
@@ -19,7 +20,9 @@ from minictl.evaluation.sources import Answer, Source, from_file, from_run
 from minictl.evaluation.voc07 import voc07_ap50
 from minictl.mining.job import absolute, folders
 from minictl.mining.lesson import read_lesson
+from minictl.mining.publishing import current_selection, publish
 from minictl.run import PathLike, Run
+from minictl.training.summary import Tested, read_training, write_training
 
 log = getLogger(__name__)
 
@@ -60,6 +63,7 @@ def evaluate(
     *,
     predictions: PathLike | None = None,
     images: PathLike | Sequence[PathLike] | None = None,
+    detector: PathLike | None = None,
     run: PathLike = defaults.RUN,
     box_frame: BoxFrame | None = None,
     device: str | None = None,
@@ -70,6 +74,7 @@ def evaluate(
         truth: A COCO file in which every object of its classes is labelled.
         predictions: A COCO file with scores, or a bare list of results that uses the truth's ids.
         images: Where the truth's images are, if they are neither in the run nor beside the truth.
+        detector: A model file, or "starter", to predict with even if the run has mined the images.
         run: The run folder.
         box_frame: As for `mine`, for the truth's boxes.
         device: As for `mine`, if a network has to run.
@@ -77,10 +82,14 @@ def evaluate(
     folder, dataset = Run(run), read_coco(absolute(truth))
     if not any(len(entry.boxes) for entry in dataset.entries):
         raise MinictlError(f"{dataset.source} holds no box. Give --truth a COCO file with the true labels.")
+    if predictions and detector:
+        raise MinictlError("Give --predictions or --detector, not both.")
+    # pycocotools goes through images by id, which decides between equal scores.
+    dataset = replace(dataset, entries=sorted(dataset.entries, key=lambda e: (isinstance(e.id, str), e.id)))
     if predictions:
         source = from_file(dataset, absolute(predictions))
     else:
-        source = from_run(dataset, folder, folders(images), device)
+        source = from_run(dataset, folder, folders(images), detector, device)
     scored = [
         c
         for c, place in zip(dataset.classes, places(dataset.classes, source.classes), strict=True)
@@ -89,7 +98,8 @@ def evaluate(
     if not scored:
         raise MinictlError(
             f"{dataset.source} shares no class with {source.description}: one has "
-            f"{some((c.name for c in dataset.classes), 8)}, the other {some((c.name for c in source.classes), 8)}. "
+            f"{some((c.name for c in dataset.classes), 8)}, "
+            f"the other {some((c.name for c in source.classes), 8)}. "
             "Classes are matched by name: spell them alike."
         )
     if silent := [entry.name for index, entry in enumerate(dataset.entries) if index not in source.answers]:
@@ -99,9 +109,10 @@ def evaluate(
 
     rows = _score(_true_boxes(dataset, source, scored, box_frame), source, scored)
     unscored = [category.name for category in dataset.classes if category not in scored]
-    return Evaluation(
-        source.description, len(dataset.entries), rows, _mean(rows), _groups(rows, folder), unscored
-    )
+    groups = _groups(rows, source.novel or _shot_classes(folder))
+    evaluation = Evaluation(source.description, len(dataset.entries), rows, _mean(rows), groups, unscored)
+    _add_to_report(folder, dataset, source, evaluation)
+    return evaluation
 
 
 def _true_boxes(
@@ -126,7 +137,7 @@ def _true_boxes(
         log.warning(f"{truth.source}: dropped {empty} box(es) with no area.")
     if told:
         log.warning(
-            f"The truth includes {told} box(es) that were given as shots or labels. They are left out."
+            f"The truth includes {told} box(es) that were given as shots or labels, or accepted. They are left out."
         )
     return true
 
@@ -166,10 +177,27 @@ def _mean(rows: Sequence[ClassScores]) -> Scores:
     return Scores(*(fmean(column) if column and None not in column else None for column in columns))
 
 
-def _groups(rows: Sequence[ClassScores], run: Run) -> dict[str, Scores]:
-    """The novel classes are those that the run has shots of."""
-    names = set()
-    with suppress(MinictlError):
-        names = {category.name for category in read_lesson(run.prototypes).classes}
+def _groups(rows: Sequence[ClassScores], names: Sequence[str]) -> dict[str, Scores]:
     base, novel = [row for row in rows if row.name not in names], [row for row in rows if row.name in names]
     return {"base": _mean(base), "novel": _mean(novel)} if base and novel else {}
+
+
+def _shot_classes(run: Run) -> list[str]:
+    with suppress(MinictlError):
+        return [category.name for category in read_lesson(run.prototypes).classes]
+    return []
+
+
+def _add_to_report(run: Run, truth: Dataset, source: Source, evaluation: Evaluation) -> None:
+    """The report shows the last score of the run's own model. A run that is busy or read-only goes without."""
+    if not source.model_key or not run.training.exists():
+        return
+    with suppress(MinictlError, OSError), run.writing() as record:
+        training = read_training(run)
+        if training and training.key == source.model_key:
+            scores = [(row.name, row.scores) for row in evaluation.classes]
+            scores += (evaluation.groups | {"mean": evaluation.mean}).items()
+            ap = [(name, its.ap50, its.ap) for name, its in scores]
+            tested = Tested(truth.source.name, evaluation.images, source.seen, ap)
+            write_training(run, msgspec.structs.replace(training, tested=tested))
+            publish(run, record, current_selection(run, record))

@@ -9,17 +9,12 @@ from minictl.data.boxes import Boxes
 from minictl.data.coco import read_coco
 from minictl.data.dataset import Category, Dataset
 from minictl.data.folders import inspect_images, list_images
-from minictl.data.images import intensity_range
-from minictl.data.labels import Labels
+from minictl.data.given import given_by_image
 from minictl.data.names import locate, match_files, match_names
 from minictl.errors import MinictlError, some
-from minictl.mining.known import Known
-from minictl.mining.lesson import read_lesson
-from minictl.mining.publishing import warn_if_outdated
-from minictl.mining.recipe import RECIPE
-from minictl.mining.selection import select
-from minictl.mining.store import read_result
-from minictl.run import Run
+from minictl.evaluation.prediction import Predictor
+from minictl.mining.publishing import current_selection
+from minictl.run import PathLike, Run
 
 log = getLogger(__name__)
 
@@ -40,6 +35,9 @@ class Source:
     description: str
     classes: Sequence[Category]
     answers: dict[int, Answer]  # by the place of the image in the truth
+    novel: Sequence[str] | None = None  # the classes that it learnt from shots, if it knows
+    model_key: str | None = None
+    seen: int = 0  # images of the truth that the model was trained on
 
 
 def from_file(truth: Dataset, path: Path) -> Source:
@@ -47,38 +45,49 @@ def from_file(truth: Dataset, path: Path) -> Source:
     matches = match_names(truth, [(entry.name, entry.name) for entry in predictions.entries])
     if not matches:
         raise MinictlError(
-            f"{truth.source} and {path} share no image: one has {some(e.name for e in truth.entries)}, the other "
-            f"{some(e.name for e in predictions.entries) or 'none'}. Images are matched by file_name."
+            f"{truth.source} and {path} share no image: one has {some(e.name for e in truth.entries)}, "
+            f"the other {some(e.name for e in predictions.entries) or 'none'}. "
+            "Images are matched by file_name."
         )
     entries = {index: predictions.entries[place] for index, place in matches.items()}
     return Source(str(path), predictions.classes, {i: Answer(e.boxes, e.size) for i, e in entries.items()})
 
 
-def from_run(truth: Dataset, run: Run, roots: Sequence[Path], device: str | None) -> Source:
-    """The run's candidates if they cover the truth's images, else new predictions."""
+def from_run(
+    truth: Dataset, run: Run, roots: Sequence[Path], detector: PathLike | None, device: str | None
+) -> Source:
+    """The run's candidates if they cover the truth's images and no detector is named, else new predictions."""
     record = run.record()
-    if not run.result.exists() and not run.prototypes.exists():
-        raise MinictlError(
-            f"{run.folder} holds nothing to score. Run `minictl mine`, or give --run or --predictions."
-        )
-    mined: list[tuple[Path, Answer]] = []
+    answers: dict[Path, Answer] = {}
     names: dict[Path, str] = {}
     if run.result.exists():
-        result = read_result(run)
-        warn_if_outdated(run, result)
-        for one, kept in select(result, record.rule).by_image():
-            image = one.image
-            mined.append((image.path, Answer(one.candidates, image.size, image.orientation, one.known, kept)))
+        selection = current_selection(run, record)
+        about = selection.result.about
+        for mined, its in selection.by_image():
+            image, known = mined.image, Boxes.join([mined.known, its.accepted])
+            unreviewed = Boxes.join([its.kept, its.left_out])
+            answers[image.path] = Answer(unreviewed, image.size, image.orientation, known, its.kept)
             names[image.path] = image.name
+    else:
+        Predictor(run, detector)  # says so if there is nothing to score
 
     remembered = [root for root in map(Path, record.settings.images) if root.is_dir()]
     listed = list_images(roots) if roots else names | (list_images(remembered) if remembered else {})
     paths = _find(truth, listed)
-    answers = dict(mined)
-    if mined and all(path in answers or listed.get(path) in result.about.skipped for path in paths.values()):
+    if (
+        answers
+        and not detector
+        and all(p in answers or listed.get(p) in about.skipped for p in paths.values())
+    ):
+        if run.retrained.exists():
+            log.info(
+                f"The run has mined these images. To score its model instead, add --detector {run.retrained}."
+            )
         covered = {index: answers[path] for index, path in paths.items() if path in answers}
-        return Source(str(run.candidates), result.about.lesson.classes, covered)
-    return _predict(run, paths, device)
+        return Source(
+            str(run.candidates), about.lesson.classes, covered, [c.name for c in about.lesson.classes]
+        )
+    return _predicted(Predictor(run, detector), paths, device)
 
 
 def _find(truth: Dataset, listed: dict[Path, str]) -> dict[int, Path]:
@@ -91,28 +100,25 @@ def _find(truth: Dataset, listed: dict[Path, str]) -> dict[int, Path]:
     lost = [entry for index, entry in enumerate(truth.entries) if index not in paths]
     if not paths or any(len(entry.boxes) for entry in lost):
         raise MinictlError(
-            f"{truth.source}: {len(lost)} of its {len(truth.entries)} images are not in the run and cannot be "
-            f"found: {some(entry.name for entry in lost)}. Give all their folders with --images."
+            f"{truth.source}: {len(lost)} of its {len(truth.entries)} images are not in the run and "
+            f"cannot be found: {some(entry.name for entry in lost)}. Give their folders with --images."
         )
     return paths
 
 
-def _predict(run: Run, paths: dict[int, Path], device: str | None) -> Source:
-    lesson = read_lesson(run.prototypes)
-    pool = inspect_images({path: path.name for path in paths.values()})
-    log.info(
-        f"The run's candidates do not cover the truth, so its {len(pool.images):,} images are mined now."
-    )
-
-    from minictl.mining.miner import Miner
-
-    with run.writing() as record:
-        miner, known = Miner(run, record.settings, device), Known(lesson, Labels())
-        prototypes = miner.load(run.prototypes, lesson)
-        miner.viewer.intensities = lesson.intensities or intensity_range(pool.images[: RECIPE.fit_images])
-        answers = {
-            image.path: Answer(known.news(image, boxes), image.size, image.orientation, known.boxes(image))
-            for image, boxes in miner.scan(pool.images, prototypes)
-        }
+def _predicted(predictor: Predictor, paths: dict[int, Path], device: str | None) -> Source:
+    images, card = inspect_images({path: path.name for path in paths.values()}).images, predictor.card
+    log.info(f"Predicting on {len(images):,} image(s) with {predictor.file}.")
+    given = given_by_image(predictor.given)
+    answers = {}
+    for image, boxes in predictor(images, device):
+        known = given.get(image.digest, Boxes.of())
+        answers[image.path] = Answer(boxes[~boxes.repeats(known)], image.size, image.orientation, known)
+    seen = len({image.digest for image in images}.intersection(card.learnt_from)) if card else 0
+    if seen:
+        log.warning(f"The model was trained on {seen:,} of these {len(images):,} images, which flatters it.")
     covered = {index: answers[path] for index, path in paths.items() if path in answers}
-    return Source(f"new predictions by {run.prototypes}", lesson.classes, covered)
+    novel = card.novel if card else [category.name for category in predictor.classes]
+    return Source(
+        f"new predictions by {predictor.file}", predictor.classes, covered, novel, card.key if card else None, seen
+    )

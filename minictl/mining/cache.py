@@ -22,20 +22,20 @@ class Cache:
     At its budget the cache stops adding. Evicting would make a second scan miss everything.
     """
 
-    def __init__(self, folder: Path, budget: float) -> None:
-        self.folder = folder
-        used = sum(entry.stat().st_size for entry in folder.glob("*/*"))
-        self.room = max(0.0, min(budget - used, shutil.disk_usage(folder.parent).free - KEEP_FREE))
-        self._full = budget == 0
+    def __init__(self, folder: Path | None, budget: float = 0) -> None:
+        """With no folder, it holds nothing."""
+        self.folder, self.room, self._full = folder, 0.0, budget == 0
+        if folder:
+            used = sum(entry.stat().st_size for entry in folder.glob("*/*"))
+            self.room = max(0.0, min(budget - used, shutil.disk_usage(folder.parent).free - KEEP_FREE))
 
     def __contains__(self, key: str) -> bool:
-        return self._path(key).exists()
+        return self.folder is not None and self._path(key).exists()
 
     def get(self, key: str) -> dict[str, Tensor] | None:
-        try:
-            entry = self._path(key).read_bytes()
-        except OSError:
+        if key not in self:
             return None
+        entry = self._path(key).read_bytes()
         checksum, content = entry[:CHECKSUM_BYTES], entry[CHECKSUM_BYTES:]
         return safetensors.torch.load(content) if checksum == xxhash.xxh3_64_digest(content) else None
 
@@ -53,4 +53,5 @@ class Cache:
         self.room -= len(content)
 
     def _path(self, key: str) -> Path:
+        assert self.folder
         return self.folder / key[:2] / key

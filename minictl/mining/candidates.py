@@ -6,15 +6,16 @@ P: proposals.  C: classes.  Boxes are corners in 0..1 until `find_candidates` re
 from typing import Protocol
 
 import numpy as np
-import torch
 from torch import Tensor
-from torchvision.ops import batched_nms, box_area
+from torchvision.ops import batched_nms
 
 from minictl.data.boxes import Boxes
+from minictl.data.images import ImageFile
 from minictl.mining.comining import box_features, calibrate, cosine_similarity
 from minictl.mining.prototypes import Prototypes
 from minictl.mining.recipe import RECIPE
 from minictl.mining.views import View
+from minictl.models.geometry import share_inside
 
 
 class Detector(Protocol):
@@ -24,25 +25,32 @@ class Detector(Protocol):
         """(P, 4) boxes and (P, C) scores."""
 
 
-def find_candidates(view: View, detector: Detector, prototypes: Prototypes) -> Boxes:
+def find_candidates(view: View, detector: Detector, prototypes: Prototypes | None) -> Boxes:
     """The candidates Y of one image, best first, in its pixels (MINI, Eq. 1). Eq. 5 then cuts them."""
     boxes, scores = detector(view)
     places, labels, scores = co_mine(view, boxes, scores, prototypes)
-    xyxy = boxes[places].cpu().numpy().astype(np.float64) * (view.image.size * 2)
-    # Rounded here, so that a threshold acts on the very numbers that the JSON files show.
+    return in_pixels(view.image, boxes[places], labels, scores)
+
+
+def in_pixels(image: ImageFile, boxes: Tensor, labels: Tensor, scores: Tensor) -> Boxes:
+    """Rounded, so that a threshold acts on the very numbers that the JSON files show."""
+    xyxy = boxes.cpu().numpy().astype(np.float64) * (image.size * 2)
     found = Boxes.of(xyxy.round(2), labels.cpu().numpy(), scores.cpu().numpy().astype(np.float64).round(5))
     return found[(found.areas > 0) & (found.scores > 0)]
 
 
 def co_mine(
-    view: View, boxes: Tensor, scores: Tensor, prototypes: Prototypes
+    view: View, boxes: Tensor, scores: Tensor, prototypes: Prototypes | None
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Calibrate the detector's scores with the discriminator, then `suppress`."""
-    features = prototypes.head.patch(box_features(view.outputs["patches"], boxes))
-    cosines = cosine_similarity(features, prototypes.vectors)
-    cosines = RECIPE.least_cosine + (1 - RECIPE.least_cosine) * cosines
+    """Calibrate the detector's scores with the discriminator, if there are prototypes, then `suppress`."""
     # The floor is on the detector's score: Eq. 4's root would lift the background over it.
-    return suppress(boxes, calibrate(scores, cosines) * (scores >= RECIPE.score_floor))
+    scores = scores * (scores >= RECIPE.score_floor)
+    if prototypes:
+        live = scores.any(dim=1)
+        features = prototypes.whitening(box_features(view.outputs["patches"], boxes[live]))
+        cosines = cosine_similarity(features, prototypes.vectors)
+        scores[live] = calibrate(scores[live], RECIPE.least_cosine + (1 - RECIPE.least_cosine) * cosines)
+    return suppress(boxes, scores)
 
 
 def suppress(boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -60,13 +68,3 @@ def suppress(boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         scores[own] *= (1 - inside).clamp(min=0) ** RECIPE.part_penalty
     order = scores.argsort(descending=True, stable=True)
     return places[order], labels[order], scores[order]
-
-
-def share_inside(boxes: Tensor, others: Tensor) -> Tensor:
-    """(N, M): the share of each box's area that lies inside each of the others."""
-    low, high = (
-        torch.maximum(boxes[:, None, :2], others[:, :2]),
-        torch.minimum(boxes[:, None, 2:], others[:, 2:]),
-    )
-    shares: Tensor = (high - low).clamp(min=0).prod(dim=2) / box_area(boxes)[:, None].clamp(min=1e-12)
-    return shares

@@ -12,13 +12,18 @@ from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
+from minictl import defaults
+from minictl.data.dataset import Category
 from minictl.data.folders import Pool, inspect_images, list_images
 from minictl.data.labels import Labels, load_annotations, load_shots
-from minictl.errors import MinictlError
+from minictl.errors import MinictlError, some
+from minictl.hashing import file_digest
 from minictl.mining.lesson import Lesson, read_lesson
 from minictl.mining.store import read_seen
+from minictl.model_card import read_card
+from minictl.review.decisions import Decision, read_review
 from minictl.run import PathLike, Run, Settings
 
 log = getLogger(__name__)
@@ -32,6 +37,8 @@ class Job:
     pool: Pool
     teacher: Labels | Lesson  # shots to learn from, or what a prototypes file has learnt
     annotations: Labels
+    review: list[Decision]
+    inputs: dict[str, str]  # the digest of each COCO file, by path
 
 
 def override(old: Options, **given: Any) -> Options:
@@ -51,16 +58,15 @@ def new_settings(old: Settings, images: PathLike | Sequence[PathLike] | None, **
         raise MinictlError(
             "Give --shots or --prototypes, not both: prototypes have learnt from shots already."
         )
+    base = replace(old, shots=None, prototypes=None) if given.get("shots") or given.get("prototypes") else old
     for name in ("shots", "prototypes", "annotations"):
         given[name] = given.get(name) and str(absolute(given[name]))
     for name in ("proposer", "discriminator"):
-        if given.get(name) and Path(given[name]).expanduser().is_dir():
-            given[name] = str(absolute(given[name]))
-    base = (
-        msgspec.structs.replace(old, shots=None, prototypes=None)
-        if given["shots"] or given["prototypes"]
-        else old
-    )
+        given[name] = name_or_path(given.get(name))
+    if given.get("detector") == defaults.STARTER:
+        given["detector"], base = None, replace(base, detector=None)
+    elif given.get("detector"):
+        given["detector"] = str(absolute(given["detector"]))
     settings = override(base, images=[str(root) for root in folders(images)] or None, **given)
     for name, value in asdict(settings).items():
         if old != Settings() and value != getattr(old, name):
@@ -70,20 +76,28 @@ def new_settings(old: Settings, images: PathLike | Sequence[PathLike] | None, **
 
 def read_job(run: Run, settings: Settings, *, fresh: bool) -> Job:
     if not settings.shots and not settings.prototypes:
-        raise MinictlError("Give --shots, a COCO JSON file with a few example boxes of each class to find.")
+        if not run.drawn_shots.exists():
+            raise MinictlError(
+                "Give --shots, a COCO JSON file with a few example boxes of each class to find. "
+                "To draw them with no other tool, run `minictl browse --images DIR`."
+            )
+        settings = replace(settings, shots=str(absolute(run.drawn_shots)))
     listed = list_images([Path(root) for root in settings.images])
     teacher = (
         load_shots(Path(settings.shots), listed, settings.box_frame)
         if settings.shots
         else read_lesson(Path(str(settings.prototypes)))
     )
-    pool = inspect_images(listed)
+    if settings.detector:
+        _refuse_other_classes(Path(settings.detector), teacher.classes)
+    review, pool = read_review(run), inspect_images(listed)
     if pool.images and not fresh:
         _refuse_unrelated(run, pool)
-    if not settings.annotations or not pool.images:
-        return Job(settings, pool, teacher, Labels())
-    annotations = load_annotations(Path(settings.annotations), pool.images, settings.box_frame)
-    return Job(settings, pool, teacher, annotations)
+    annotations = Labels()
+    if settings.annotations and pool.images:
+        annotations = load_annotations(Path(settings.annotations), pool.images, settings.box_frame)
+    inputs = {path: file_digest(Path(path)) for path in (settings.shots, settings.annotations) if path}
+    return Job(settings, pool, teacher, annotations, review, inputs)
 
 
 def folders(images: PathLike | Sequence[PathLike] | None) -> list[Path]:
@@ -94,6 +108,22 @@ def folders(images: PathLike | Sequence[PathLike] | None) -> list[Path]:
 def absolute(path: PathLike) -> Path:
     """Links are left as they are: a file's neighbours are those that the user sees."""
     return Path(os.path.abspath(Path(path).expanduser()))  # noqa: PTH100
+
+
+def name_or_path(model: PathLike | None) -> str | None:
+    """A model on disk becomes an absolute path. Anything else is a name on the hub."""
+    if model is None:
+        return None
+    return str(absolute(model) if os.path.exists(absolute(model)) else model)  # noqa: PTH110
+
+
+def _refuse_other_classes(detector: Path, classes: Sequence[Category]) -> None:
+    known = [category.name for category in read_card(detector).classes]
+    if unknown := [category.name for category in classes if category.name not in known]:
+        raise MinictlError(
+            f"{detector} was made for {some(known, 8)}, and knows no {some(unknown, 8)}. "
+            f"Give a model of the shots' classes, or --detector {defaults.STARTER}."
+        )
 
 
 def _refuse_unrelated(run: Run, pool: Pool) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from minictl.data.boxes import Boxes
 from minictl.data.dataset import places
+from minictl.data.given import given_by_image
 from minictl.data.images import ImageFile
 from minictl.data.labels import Labels
 from minictl.data.names import name_parts
@@ -19,9 +20,12 @@ class Known:
         self._base_names = [category.name for category in annotations.classes]
         self._as_novel = places(annotations.classes, lesson.classes)
         self._labels = _by_digest([(listed.image.digest, listed.boxes) for listed in annotations.images])
-        self._shots = _by_digest([(shot.digest, Boxes.of(shot.box, [shot.label])) for shot in lesson.shots])
+        self._shots = _by_digest(list(given_by_image(lesson.shots).items()))
         self._refines = self._coinciding(lesson, annotations)
         self.set_aside: Counter[str] = Counter()
+
+    def labels(self, image: ImageFile) -> Boxes:
+        return self._labels[image.digest]
 
     def boxes(self, image: ImageFile) -> Boxes:
         """The objects of the mined classes that the user has boxed in this image."""

@@ -1,28 +1,38 @@
 """What a prototypes file says about itself: its classes, shots and encoders. Reading it needs no torch."""
 
 from collections import Counter
+from collections.abc import Container
+from contextlib import suppress
+from logging import getLogger
 from pathlib import Path
 
-import msgspec
 from msgspec import Struct
-from safetensors import SafetensorError, safe_open
 
 from minictl.data.dataset import Category
-from minictl.data.images import IntensityRange
-from minictl.errors import MinictlError
-from minictl.run import FORMAT, Model, refuse_newer
+from minictl.data.given import Given
+from minictl.data.images import BrokenImageError, ImageFile, IntensityRange, inspect_image
+from minictl.errors import some
+from minictl.run import FORMAT, Model, read_metadata
 
+log = getLogger(__name__)
+
+METADATA = "minictl.prototypes"
 LEAST_FIT = 0.4  # the IoU that some proposal must reach with a shot
 
 
-class Shot(Struct, frozen=True):
-    label: int
+class Shot(Given, frozen=True):
     image: str
-    digest: str
-    box: tuple[float, float, float, float]
+    path: str
     crop: bytes  # a small JPEG
     best_iou: float  # with any proposal
     resembles: int | None  # another class that it looks more like than its own
+
+
+class HeldOut(Given, frozen=True):
+    """A reviewed box that was learnt from."""
+
+    accepted: bool
+    score: float  # by a head that was not told of it; 0 if that head has no such candidate
 
 
 class Lesson(Struct, frozen=True):
@@ -32,6 +42,7 @@ class Lesson(Struct, frozen=True):
     alike: list[tuple[int, int]]  # pairs of classes
     models: dict[str, Model]
     intensities: IntensityRange | None
+    held_out: list[HeldOut] = []
     format: int = FORMAT
 
     @property
@@ -58,11 +69,20 @@ class Lesson(Struct, frozen=True):
 
 
 def read_lesson(path: Path) -> Lesson:
-    try:
-        with safe_open(path, "numpy") as file:
-            text = (file.metadata() or {})["minictl.prototypes"].encode()
-        refuse_newer(path, text)
-        return msgspec.json.decode(text, type=Lesson)
-    except (OSError, SafetensorError, KeyError, msgspec.DecodeError):
-        problem = "is not a whole prototypes file" if path.exists() else "does not exist"
-        raise MinictlError(f"{path} {problem}. Make one with `minictl prototypes`.") from None
+    return read_metadata(path, METADATA, Lesson, "prototypes", "`minictl prototypes`")
+
+
+def shot_images(lesson: Lesson, skip: Container[str]) -> list[ImageFile]:
+    """The shots' own images, less those whose digest is in `skip`. A prototypes file may have left them behind."""
+    images, lost = [], []
+    for shot in {shot.digest: shot for shot in lesson.shots if shot.digest not in skip}.values():
+        with suppress(BrokenImageError):
+            if (image := inspect_image(Path(shot.path), shot.image)).digest == shot.digest:
+                images.append(image)
+                continue
+        lost.append(shot.path)
+    if lost:
+        log.warning(
+            f"The shots in {len(lost)} image(s) are left out, as they have moved or changed: {some(lost)}."
+        )
+    return images

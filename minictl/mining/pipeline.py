@@ -21,9 +21,11 @@ from minictl.mining.known import Known
 from minictl.mining.lesson import Lesson
 from minictl.mining.publishing import publish
 from minictl.mining.recipe import RECIPE
-from minictl.mining.store import About, MinedImage, Result, Scan, last_lesson_key, write_seen
+from minictl.mining.selection import select
+from minictl.mining.store import About, MinedImage, Result, Scan, last_scan_key, write_seen
 from minictl.mining.summary import ClassShots, MiningSummary, PrototypesSummary
-from minictl.run import PathLike, Record, Rule, Run, Settings, encode_record, fingerprint, package_versions
+from minictl.review.decisions import read_review
+from minictl.run import PathLike, Record, Rule, Run, encode_record, package_versions
 from minictl.viewing.report import shots_report
 
 if TYPE_CHECKING:
@@ -38,6 +40,8 @@ def mine(
     *,
     annotations: PathLike | None = None,
     prototypes: PathLike | None = None,
+    detector: PathLike | None = None,
+    co_mining: bool | None = None,
     run: PathLike = defaults.RUN,
     sample: int | None = None,
     alpha: float | None = None,
@@ -59,6 +63,8 @@ def mine(
         shots: A COCO file with a few example boxes of each class.
         annotations: A COCO file of labels that the images have already. Those objects are not mined.
         prototypes: A file made by `prototypes`, in place of `shots`.
+        detector: A model made by `retrain`, to mine with in place of the starter; or "starter".
+        co_mining: Whether the discriminator calibrates the detector's scores (Eq. 4). It does by default.
         run: The run folder.
         sample: Mine only this many images. The full run reuses the work.
         alpha: Select by MINI's Eq. 5 instead of the default threshold.
@@ -66,7 +72,7 @@ def mine(
         fresh: Forget the run's options, and allow images that are unrelated to it.
         box_frame: Whether boxes on images with an EXIF rotation were drawn "upright" or as "stored".
         proposer: An OWL-ViT model, by hub name or folder.
-        discriminator: A DINOv2 model, by hub name or folder.
+        discriminator: A DINOv2 model, an ImageNet ResNet or MoCo v2, by hub name, folder or file.
         cache_gb: The most disk that the cache may take.
         device: As torch names it. By default CUDA, else the CPU.
         seed: Chooses the sample of images and of background boxes.
@@ -81,13 +87,13 @@ def mine(
         record = Record() if fresh else record
         settings = new_settings(
             record.settings, images, shots=shots, prototypes=prototypes, annotations=annotations,
+            detector=detector, co_mining=co_mining,
             box_frame=box_frame, proposer=proposer, discriminator=discriminator, cache_gb=cache_gb, seed=seed,
         )  # fmt: skip
         if not settings.images:
             raise MinictlError("Give --images, the folder of images to search.")
-        rule = override(
-            record.rule, alpha=alpha, max_per_class=max_per_class, scores=None if alpha is None else {}
-        )
+        rule = record.rule if alpha is None else Rule(max_per_class=record.rule.max_per_class)
+        rule = override(rule, alpha=alpha, max_per_class=max_per_class)
         job = read_job(folder, settings, fresh=fresh)
         return _mine(folder, job, rule, sample, device)
 
@@ -119,12 +125,18 @@ def prototypes(
         )  # fmt: skip
         job = read_job(folder, replace(settings, prototypes=None), fresh=fresh)
         assert isinstance(job.teacher, Labels)
-        miner = _miner(folder, settings, device)
+
+        from minictl.mining.learning import learn
+        from minictl.mining.miner import Miner
+
+        miner = Miner(folder, settings, device)
         _remember(folder, job, record.rule, miner)
         if fresh:
             folder.seen.unlink(missing_ok=True)
         pool = job.pool if job.pool.images else Pool([shot.image for shot in job.teacher.images], {})
-        lesson, learnt = miner.learn(job.teacher, pool.shuffled(settings.seed), RECIPE.fit_images)
+        lesson, learnt = learn(
+            miner, job.teacher, job.review, pool.shuffled(settings.seed), RECIPE.fit_images
+        )
         with replacing(folder.prototypes, folder.prototypes_page) as (file, page):
             file.write_bytes(learnt.to_bytes(lesson))
             page.write_bytes(shots_report(lesson).encode())
@@ -138,7 +150,10 @@ def prototypes(
 
 
 def _mine(run: Run, job: Job, rule: Rule, sample: int | None, device: str | None) -> MiningSummary:
-    miner = _miner(run, job.settings, device)
+    from minictl.mining.learning import learn
+    from minictl.mining.miner import Miner
+
+    miner = Miner(run, job.settings, device)
     shuffled = job.pool.shuffled(job.settings.seed)
     chosen = shuffled[:sample]
     if isinstance(job.teacher, Lesson):
@@ -147,29 +162,24 @@ def _mine(run: Run, job: Job, rule: Rule, sample: int | None, device: str | None
     with replacing(run.seen) as (draft,):
         write_seen(draft, shuffled)
     if isinstance(job.teacher, Labels):
-        lesson, learnt = miner.learn(job.teacher, shuffled, len(chosen))
+        lesson, learnt = learn(miner, job.teacher, job.review, shuffled, len(chosen))
 
     miner.viewer.intensities = lesson.intensities or intensity_range(shuffled[: RECIPE.fit_images])
-    scan = Scan(run, fingerprint(lesson.key, RECIPE, miner.viewer.intensities))
+    key = miner.scan_key(lesson)
+    scan = Scan(run, key)
     distinct = {image.digest: image for image in chosen}
     to_do = [image for digest, image in distinct.items() if digest not in scan.found]
     if 0 < len(to_do) < len(distinct):
         log.info(f"Going on: {len(distinct) - len(to_do):,} of {len(distinct):,} images are done already.")
-    scan.extend(miner.scan(to_do, learnt, done=len(distinct) - len(to_do)))
+    scan.extend(miner.scan(to_do, learnt, lesson.classes, done=len(distinct) - len(to_do)))
 
-    result = _result(job, chosen, lesson, scan.found, miner.viewer.broken)
-    if rule.scores and lesson.key != last_lesson_key(run):
+    result = _result(job, chosen, lesson, key, scan.found, miner.viewer.broken)
+    if rule.scores and key != last_scan_key(run):
         log.warning("The scores have changed their meaning, so the --score that was set by hand is dropped.")
         record = replace(record, rule=replace(rule, scores={}))
-    summary = publish(run, record, result, learnt.to_bytes(lesson))
+    summary = publish(run, record, select(result, record.rule, read_review(run)), learnt.to_bytes(lesson))
     scan.drop_others()
     return dataclasses.replace(summary, encoded=miner.viewer.encoded)
-
-
-def _miner(run: Run, settings: Settings, device: str | None) -> "Miner":
-    from minictl.mining.miner import Miner
-
-    return Miner(run, settings, device)
 
 
 def _remember(run: Run, job: Job, rule: Rule, miner: "Miner") -> Record:
@@ -186,7 +196,12 @@ def _remember(run: Run, job: Job, rule: Rule, miner: "Miner") -> Record:
 
 
 def _result(
-    job: Job, chosen: Sequence[ImageFile], lesson: Lesson, found: dict[str, Boxes], broken: dict[str, str]
+    job: Job,
+    chosen: Sequence[ImageFile],
+    lesson: Lesson,
+    key: str,
+    found: dict[str, Boxes],
+    broken: dict[str, str],
 ) -> Result:
     skipped = job.pool.skipped | {
         image.name: broken[image.digest] for image in chosen if image.digest not in found
@@ -195,14 +210,31 @@ def _result(
     reserved = [entry.id for entry in job.annotations.absent]
     ids = complete_ids([theirs.get(image.path) for image in job.pool.images], reserved)
     known, wanted = Known(lesson, job.annotations), {image.path for image in chosen if image.digest in found}
+    listed = {one.image.digest for one in job.annotations.images}
     images = [
-        MinedImage(id, image, known.news(image, found[image.digest]), known.boxes(image))
+        MinedImage(
+            id,
+            image,
+            known.news(image, found[image.digest]),
+            known.boxes(image),
+            known.labels(image),
+            image.digest in listed,
+        )
         for id, image in zip(ids, job.pool.images, strict=True)
         if image.path in wanted
     ]
     if not images:
         raise no_readable_image(skipped)
     pool_size = len(job.pool.images) - (len(chosen) - len(images))
-    return Result(
-        About(lesson, job.settings.images, pool_size, skipped, dict(known.set_aside.most_common())), images
+    about = About(
+        key=key,
+        lesson=lesson,
+        roots=job.settings.images,
+        pool_size=pool_size,
+        skipped=skipped,
+        set_aside=dict(known.set_aside.most_common()),
+        base_classes=list(job.annotations.classes),
+        annotations=job.settings.annotations,
+        inputs=job.inputs,
     )
+    return Result(about, images)

@@ -22,6 +22,10 @@ class Recipe(Struct, frozen=True):
     guess_floor_relief: float = 0.5  # the floor is lower by this share over the number of shots
     guess_share_of_best: float = 0.5
 
+    # Learning from the review.
+    decision_weight: float = 0.4
+    folds: int = 5  # for the scores that --precision goes by
+
     # From scores to candidates.
     score_floor: float = 0.05
     least_cosine: float = 0.15  # a class that fills the pool whitens to almost 0, and must not be vetoed

@@ -9,8 +9,11 @@ from numpy.typing import NDArray
 from minictl.data.boxes import Boxes, Floats
 from minictl.data.dataset import Category
 from minictl.errors import MinictlError, some
+from minictl.hashing import fingerprint
 from minictl.mining.recipe import RECIPE
 from minictl.mining.store import MinedImage, Result
+from minictl.review.decisions import UNREVIEWED, Decision, Reviewed, by_image
+from minictl.review.precision import Estimate, cut_for_precision, judged_scores
 from minictl.run import Rule
 
 
@@ -31,48 +34,86 @@ def default_threshold(scores: Floats, images: int, shots: int) -> float:
 
 
 @dataclass(frozen=True)
+class Verdicts:
+    """One image's candidates under the rule, but for those that the review settles; and its review."""
+
+    kept: Boxes
+    left_out: Boxes
+    accepted: Boxes
+    rejected: Boxes
+
+    @property
+    def mined(self) -> Boxes:
+        """What mined.json holds."""
+        return Boxes.join([self.accepted, self.kept])
+
+
+@dataclass(frozen=True)
 class Selection:
     """A result's candidates in one array, image after image, and which of them a rule keeps."""
 
     result: Result
+    review: dict[str, Reviewed]  # by digest
     boxes: Boxes
     starts: NDArray[np.int64]  # (images + 1,) where each image's candidates begin
-    kept: NDArray[np.bool_]
+    open: NDArray[np.bool_]  # not settled by the review
+    kept: NDArray[np.bool_]  # of the open ones
     thresholds: list[float | None]  # by class; Eq. 5 gives none for a class without candidates
+    precisions: list[Estimate | None]  # by class, under --precision
 
-    def by_image(self) -> Iterator[tuple[MinedImage, Boxes]]:
-        """Each image with its kept boxes."""
+    def by_image(self) -> Iterator[tuple[MinedImage, Verdicts]]:
         for mined, start, end in zip(self.result.images, self.starts, self.starts[1:], strict=False):
-            yield mined, mined.candidates[self.kept[start:end]]
+            kept, reviewed = self.kept[start:end], self.review.get(mined.image.digest, UNREVIEWED)
+            left_out, accepted = mined.candidates[self.open[start:end] & ~kept], reviewed.accepted
+            if len(accepted):  # it may have been made a shot since
+                accepted = accepted[~accepted.repeats(mined.known)]
+            yield mined, Verdicts(mined.candidates[kept], left_out, accepted, reviewed.rejected)
 
     def ranked(self, label: int) -> NDArray[np.int64]:
-        """The places of a class's candidates, best first."""
-        own = np.flatnonzero(self.boxes.labels == label)
+        """The places of a class's open candidates, best first."""
+        own = np.flatnonzero((self.boxes.labels == label) & self.open)
         return own[np.argsort(-self.boxes.scores[own], kind="stable")]
 
+    @property
+    def key(self) -> str:
+        """A hash of the mined boxes."""
+        mined = Boxes.join(verdicts.mined for _, verdicts in self.by_image())
+        return fingerprint(mined.xyxy.tobytes(), mined.labels.tobytes())
 
-def select(result: Result, rule: Rule) -> Selection:
+
+def select(result: Result, rule: Rule, decisions: Sequence[Decision] = ()) -> Selection:
     lesson = result.about.lesson
     _check_names(rule, lesson.classes)
+    review = by_image(decisions, lesson.classes)
     boxes = Boxes.join(mined.candidates for mined in result.images)
     starts = np.cumsum([0, *(len(mined.candidates) for mined in result.images)])
-    selection = Selection(result, boxes, starts, np.zeros(len(boxes), bool), [])
+    selection = Selection(
+        result, review, boxes, starts, np.ones(len(boxes), bool), np.zeros(len(boxes), bool), [], []
+    )
+    for mined, start, end in zip(result.images, starts, starts[1:], strict=False):
+        if reviewed := review.get(mined.image.digest):
+            selection.open[start:end] = ~reviewed.settles(mined.candidates)
+    judged = judged_scores(result, review) if rule.precision else {}
+
     for label, (category, shots) in enumerate(zip(lesson.classes, lesson.shot_counts, strict=True)):
-        ranked = selection.ranked(label)
+        ranked, every_score = selection.ranked(label), boxes.scores[boxes.labels == label]
         scores = boxes.scores[ranked]
-        cut = rule.scores.get(category.name, rule.scores.get(""))
+        cut, estimate = rule.scores.get(category.name, rule.scores.get("")), None
+        if cut is None and rule.precision:
+            estimate = cut_for_precision(rule.precision, judged.get(label, []), scores)
+            cut = estimate.cut
         if cut is None and rule.alpha is None:
-            cut = default_threshold(scores, len(result.images), shots)
-        elif cut is None and rule.alpha is not None and len(scores):
-            cut = adaptive_threshold(scores, rule.alpha)
-        passed = ranked[
-            scores >= (cut or 0) - 1e-12
-        ]  # the mean of equal scores can exceed them by a rounding
+            cut = default_threshold(every_score, len(result.images), shots)
+        elif cut is None and rule.alpha is not None and len(every_score):
+            cut = adaptive_threshold(every_score, rule.alpha)
+        # The mean of equal scores can exceed them by a rounding.
+        passed = ranked[scores >= (cut or 0) - 1e-12]
         if rule.max_per_class and len(passed) > rule.max_per_class:
             passed = passed[: rule.max_per_class]
             cut = float(boxes.scores[passed[-1]])
         selection.kept[passed] = True
         selection.thresholds.append(cut)
+        selection.precisions.append(estimate)
     return selection
 
 
@@ -80,7 +121,12 @@ def describe(rule: Rule) -> str:
     """A rule in a few words."""
     parts = [f"{name or 'any class'} from score {score:g}" for name, score in rule.scores.items()]
     if "" not in rule.scores:
-        parts.append("the default threshold" if rule.alpha is None else f"Eq. 5 with alpha {rule.alpha:g}")
+        usual = "the default threshold" if rule.alpha is None else f"Eq. 5 with alpha {rule.alpha:g}"
+        parts.append(
+            f"precision {rule.precision:g} where the review can tell, else {usual}"
+            if rule.precision
+            else usual
+        )
     if rule.max_per_class:
         parts.append(f"at most {rule.max_per_class} a class")
     return "; ".join(parts)

@@ -3,21 +3,24 @@
 Boxes here are corners in 0..1.
 """
 
-from collections.abc import Iterable, Sequence
+import copy
+from collections import Counter, defaultdict
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torchvision.ops import box_iou
 
-from minictl.mining.candidates import co_mine, share_inside
+from minictl.data.boxes import Boxes
+from minictl.mining.candidates import co_mine
 from minictl.mining.comining import box_features, class_prototypes
+from minictl.mining.examples import Evidence, Example, describe, in_unit_square, parts
 from minictl.mining.prototypes import Prototypes
 from minictl.mining.recipe import RECIPE
 from minictl.mining.views import View
+from minictl.models.geometry import iou
 from minictl.models.starter_head import StarterHead
-
-BACKGROUND = -1
+from minictl.review.decisions import UNREVIEWED, Reviewed
 
 
 @dataclass(frozen=True)
@@ -26,26 +29,6 @@ class StarterDetector:
 
     def __call__(self, view: View) -> tuple[Tensor, Tensor]:
         return view.outputs["boxes"], self.head(describe(view, self.head))
-
-
-@dataclass(frozen=True)
-class Example:
-    """One object, as the head sees it."""
-
-    label: int
-    descriptor: Tensor  # (D,) of the proposal that stands for it
-    parts: Tensor  # (N, D) of proposals that are a part of it, or far too wide: it is none of those
-
-
-@dataclass(frozen=True)
-class ShotExample(Example):
-    feature: Tensor  # the discriminator's, of the very box that was drawn
-    best_iou: float  # of any proposal with that box
-
-
-def describe(view: View, head: StarterHead) -> Tensor:
-    """(P, D) for a view's proposals."""
-    return head.describe(view.outputs["tokens"], box_features(view.outputs["patches"], view.outputs["boxes"]))
 
 
 def whitened_head(sample: Sequence[View], class_embedding: dict[str, Tensor], classes: int) -> StarterHead:
@@ -63,99 +46,112 @@ def whitened_head(sample: Sequence[View], class_embedding: dict[str, Tensor], cl
     return head
 
 
-def shot_examples(view: View, boxes: Tensor, labels: Iterable[int], head: StarterHead) -> list[ShotExample]:
-    """What the shots of one image teach. The rest of it is not background: people box one object of many."""
-    proposals, descriptors = view.outputs["boxes"], describe(view, head)
-    features = head.patch(box_features(view.outputs["patches"], boxes))
-    overlaps = box_iou(boxes, proposals)
-    near_best = overlaps >= RECIPE.near_best_iou * overlaps.amax(dim=1, keepdim=True)
-    chosen = view.outputs["objectness"].where(near_best, -torch.inf).argmax(dim=1)
-    # A proposal that stands for one shot is no background to another: a helmet is a part of its wearer.
-    free = ~near_best.any(dim=0)
-    return [
-        ShotExample(
-            label, descriptors[place].clone(), descriptors[_parts(box, proposals, free)], feature, float(iou)
+class Fit:
+    """Fit the classifier to the evidence against random proposals, then again with its own best guesses."""
+
+    def __init__(
+        self,
+        head: StarterHead,
+        evidence: Evidence,
+        sample: Sequence[View],
+        decided: dict[str, Reviewed],
+        seed: int,
+    ) -> None:
+        self._evidence, self._classes = evidence, head.classifier.out_features - 1
+        self._shot_counts = Counter(shot.label for shot in evidence.shots)
+        self._guesses: list[Example] = []
+
+        descriptors = torch.stack([describe(view, head) for view in sample])
+        pool = descriptors.flatten(0, 1)
+        order = torch.randperm(len(pool), generator=torch.Generator().manual_seed(seed))
+        drawn = order[: RECIPE.background_boxes].to(pool.device)
+        self._background_each = RECIPE.background_weight * self._classes / len(drawn)
+        # A rejected box may be a loose one, or of another class: what lies under it is no background either.
+        reviewed = torch.stack(
+            [_on_reviewed(view, decided.get(view.image.digest, UNREVIEWED)) for view in sample]
         )
-        for box, label, place, feature, iou in zip(
-            boxes, labels, chosen, features, overlaps.amax(dim=1), strict=True
+        self._background = pool[drawn[~reviewed.flatten()[drawn]]]
+        self.prototypes = self._fitted(head, evidence)
+
+        on_an_object = self._guess(sample, descriptors, reviewed)
+        if self._guesses:
+            self._background = pool[drawn[~on_an_object.flatten()[drawn]]]
+            self.prototypes = self._fitted(head, evidence)
+
+    def without(self, images: Container[str]) -> Prototypes:
+        """The fit as it would be, had these images not been reviewed."""
+        assert self.prototypes.head
+        evidence = Evidence(
+            self._evidence.shots,
+            [example for example in self._evidence.accepted if example.image not in images],
+            [example for example in self._evidence.rejected if example.image not in images],
         )
-    ]
+        return self._fitted(copy.deepcopy(self.prototypes.head), evidence)
+
+    def _fitted(self, head: StarterHead, evidence: Evidence) -> Prototypes:
+        device = self._background.device
+        rows = torch.eye(1 + self._classes, dtype=torch.bool, device=device)
+        objects: list[tuple[Example, float]] = [
+            *((shot, 1 / self._shot_counts[shot.label]) for shot in evidence.shots),
+            *((guess, 1 / RECIPE.guesses_per_class) for guess in self._guesses),
+        ]
+        # A decision is news, not a share of a fixed weight: the more there are, the less the L2 counts.
+        unreviewed_weight = (
+            2 * sum(weight for _, weight in objects) + len(self._background) * self._background_each
+        )
+        objects += [(example, RECIPE.decision_weight) for example in evidence.accepted]
+        groups = [(self._background, rows[0], self._background_each)]
+        for example, weight in objects:
+            groups.append((example.descriptor[None], rows[1 + example.label], weight))
+            groups.append((example.parts, rows[0], weight / max(1, len(example.parts))))
+        groups += [
+            (no.descriptor[None], ~rows[1 + no.label], RECIPE.decision_weight) for no in evidence.rejected
+        ]
+
+        descriptors, right, weights = zip(*groups, strict=True)
+        sizes = torch.tensor([len(group) for group in descriptors], device=device)
+        head.fit_classifier(
+            torch.cat(descriptors),
+            torch.stack(right).repeat_interleave(sizes, dim=0),
+            torch.tensor(weights, device=device).repeat_interleave(sizes),
+            RECIPE.l2 / self._classes * unreviewed_weight,
+        )
+        vouched = [*evidence.shots, *evidence.accepted]
+        labels = torch.tensor([example.label for example in vouched], device=device)
+        vectors = class_prototypes(
+            torch.stack([example.feature for example in vouched]), labels, self._classes
+        )
+        return Prototypes(vectors, head.patch, head)
+
+    def _guess(self, sample: Sequence[View], descriptors: Tensor, reviewed: Tensor) -> Tensor:
+        """Note the sample's surest objects. Gives an (images, P) mask of the proposals on any likely one."""
+        assert self.prototypes.head
+        found: dict[int, list[tuple[float, int, int]]] = defaultdict(list)
+        for image, view in enumerate(sample):
+            class_scores = self.prototypes.head(descriptors[image])
+            places, labels, scores = co_mine(view, view.outputs["boxes"], class_scores, self.prototypes)
+            fit = (class_scores[places].argmax(dim=1) == labels) & ~reviewed[image, places]
+            for place, label, score in zip(*(t[fit].tolist() for t in (places, labels, scores)), strict=True):
+                found[label].append((score, image, place))
+
+        on_an_object = reviewed.clone()
+        for label in sorted(found):
+            ranked = sorted(found[label], reverse=True)
+            floor = RECIPE.guess_floor * (1 - RECIPE.guess_floor_relief / self._shot_counts[label])
+            for rank, (score, image, place) in enumerate(ranked):
+                if score < max(floor, RECIPE.guess_share_of_best * ranked[0][0]):
+                    break
+                proposals = sample[image].outputs["boxes"]
+                on_an_object[image] |= iou(proposals[place][None], proposals)[0] > 0.5
+                if rank < RECIPE.guesses_per_class:
+                    own = descriptors[image, parts(proposals[place], proposals, ~on_an_object[image])]
+                    self._guesses.append(
+                        Example(label, descriptors[image, place], own, sample[image].image.digest)
+                    )
+        return on_an_object
 
 
-def fit(head: StarterHead, shots: Sequence[ShotExample], sample: Sequence[View], seed: int) -> Prototypes:
-    """Fit the classifier to the shots against random proposals, then again with its own best guesses."""
-    features = torch.stack([shot.feature for shot in shots])
-    labels = torch.tensor([shot.label for shot in shots], device=features.device)
-    counts = labels.bincount().tolist()
-    prototypes = Prototypes(class_prototypes(features, labels, len(counts)), head)
-
-    descriptors = torch.stack([describe(view, head) for view in sample])
-    pool = descriptors.flatten(0, 1)
-    drawn = torch.randperm(len(pool), generator=torch.Generator().manual_seed(seed))[
-        : RECIPE.background_boxes
-    ]
-    drawn = drawn.to(pool.device)
-    background_each = RECIPE.background_weight * len(counts) / len(drawn)
-    examples: list[tuple[Example, float]] = [(shot, 1 / counts[shot.label]) for shot in shots]
-    _fit_classifier(head, examples, pool[drawn], background_each)
-
-    guesses, on_an_object = _guesses(sample, descriptors, prototypes, counts)
-    if guesses:
-        examples += [(guess, 1 / RECIPE.guesses_per_class) for guess in guesses]
-        _fit_classifier(head, examples, pool[drawn[~on_an_object.flatten()[drawn]]], background_each)
-    return prototypes
-
-
-def _fit_classifier(
-    head: StarterHead, examples: Sequence[tuple[Example, float]], background: Tensor, background_each: float
-) -> None:
-    groups = [(background, BACKGROUND, background_each)]
-    for example, weight in examples:
-        groups.append((example.descriptor[None], example.label, weight))
-        groups.append((example.parts, BACKGROUND, weight / max(1, len(example.parts))))
-    descriptors, labels, weights = zip(*groups, strict=True)
-    sizes = torch.tensor([len(group) for group in descriptors])
-    head.fit_classifier(
-        torch.cat(descriptors),
-        (torch.tensor(labels) + 1).repeat_interleave(sizes).to(background.device),
-        torch.tensor(weights).repeat_interleave(sizes).to(background.device),
-        RECIPE.l2 / (head.classifier.out_features - 1),
-    )
-
-
-def _guesses(
-    sample: Sequence[View], descriptors: Tensor, prototypes: Prototypes, shot_counts: Sequence[int]
-) -> tuple[list[Example], Tensor]:
-    """The sample's surest objects, and an (images, P) mask of the proposals that are on any likely one."""
-    found: list[list[tuple[float, int, int]]] = [[] for _ in shot_counts]
-    for image, view in enumerate(sample):
-        class_scores = prototypes.head(descriptors[image])
-        places, labels, scores = co_mine(view, view.outputs["boxes"], class_scores, prototypes)
-        first_choice = class_scores[places].argmax(dim=1) == labels
-        for place, label, score in zip(
-            *(t[first_choice].tolist() for t in (places, labels, scores)), strict=True
-        ):
-            found[label].append((score, image, place))
-
-    guesses = []
-    on_an_object = torch.zeros_like(descriptors[..., 0], dtype=torch.bool)
-    for label, ranked in enumerate(sorted(boxes, reverse=True) for boxes in found):
-        floor = RECIPE.guess_floor * (1 - RECIPE.guess_floor_relief / shot_counts[label])
-        for rank, (score, image, place) in enumerate(ranked):
-            if score < max(floor, RECIPE.guess_share_of_best * ranked[0][0]):
-                break
-            proposals = sample[image].outputs["boxes"]
-            on_an_object[image] |= box_iou(proposals[place][None], proposals)[0] > 0.5
-            if rank < RECIPE.guesses_per_class:
-                parts = _parts(proposals[place], proposals, ~on_an_object[image])
-                guesses.append(Example(label, descriptors[image, place], descriptors[image, parts]))
-    return guesses, on_an_object
-
-
-def _parts(box: Tensor, proposals: Tensor, free: Tensor) -> Tensor:
-    """The places of the `free` proposals that are a part of the box, or its surroundings."""
-    inside = share_inside(proposals, box[None])[:, 0] > RECIPE.part_inside
-    around = share_inside(box[None], proposals)[0] > RECIPE.surrounding_covers
-    apart = box_iou(box[None], proposals)[0] < RECIPE.part_iou
-    places: Tensor = (free & apart & (inside | around)).nonzero()[:, 0]
-    return places[:: 1 + len(places) // (RECIPE.parts_per_object + 1)]
+def _on_reviewed(view: View, reviewed: Reviewed) -> Tensor:
+    """(P,): the proposals that lie on a box that a person has judged."""
+    boxes = in_unit_square(view, Boxes.join([reviewed.accepted, reviewed.rejected]))
+    return (iou(view.outputs["boxes"], boxes) > 0.5).any(dim=1)

@@ -21,7 +21,7 @@ from msgspec import Struct
 
 from minictl.atomic import replacing
 from minictl.data.boxes import Boxes
-from minictl.data.dataset import Entry, Id
+from minictl.data.dataset import Category, Entry, Id
 from minictl.data.images import ImageFile
 from minictl.errors import MinictlError
 from minictl.mining.lesson import Lesson
@@ -33,11 +33,15 @@ SECONDS_A_SHARD = 20  # the most scoring that a kill can lose
 class About(Struct, frozen=True):
     """What a result was mined with, and what was left out of it."""
 
+    key: str  # of its scan: scores mean the same while this is the same
     lesson: Lesson
     roots: tuple[str, ...]
     pool_size: int  # more than the result's images after `--sample`
     skipped: dict[str, str]
     set_aside: dict[str, int]  # by the class of the label that a candidate repeated
+    base_classes: list[Category]
+    inputs: dict[str, str]  # the digest of each COCO file that it was mined with, by path
+    annotations: str | None
     format: int = FORMAT
 
 
@@ -47,6 +51,8 @@ class MinedImage:
     image: ImageFile
     candidates: Boxes
     known: Boxes  # shots and labels of the mined classes, which are never candidates
+    labels: Boxes  # those of --annotations, of the base classes
+    listed: bool  # whether --annotations lists the image. If not it is unlabelled, not empty
 
     def entry(self, boxes: Boxes) -> Entry:
         return Entry(self.id, self.image.name, self.image.size, boxes)
@@ -102,9 +108,10 @@ def write_result(path: Path, result: Result) -> None:
         "id": [msgspec.json.encode(mined.id).decode() for mined in result.images],  # a number or a string
         "path": [str(file.path) for file in files],
         **{name: [getattr(file, name) for file in files] for name in _FILE_COLUMNS},
-        **_columns("candidates", [mined.candidates for mined in result.images]),
-        **_columns("known", [mined.known for mined in result.images]),
+        "listed": [mined.listed for mined in result.images],
     }
+    for name in _BOX_COLUMNS:
+        columns |= _columns(name, [getattr(mined, name) for mined in result.images])
     _write(path, pa.table(columns, metadata={"minictl": msgspec.json.encode(result.about)}))
 
 
@@ -123,16 +130,17 @@ def read_result(run: Run) -> Result:
             for path, name, digest, size, *rest in rows
         ]
         ids = map(msgspec.json.decode, table["id"].to_pylist())
-        images = list(map(MinedImage, ids, files, _boxes(table, "candidates"), _boxes(table, "known")))
+        boxes = [_boxes(table, name) for name in _BOX_COLUMNS]
+        images = list(map(MinedImage, ids, files, *boxes, table["listed"].to_pylist()))
         return Result(msgspec.json.decode(about, type=About), images)
     except (OSError, KeyError, TypeError, ValueError, pa.ArrowException):
         raise MinictlError(f"{run.result} is damaged. Run `minictl mine` to make it again.") from None
 
 
-def last_lesson_key(run: Run) -> str | None:
-    """Which prototypes the last finished result was mined with."""
+def last_scan_key(run: Run) -> str | None:
+    """Which scan the last finished result came from."""
     try:
-        return read_result(run).about.lesson.key
+        return read_result(run).about.key
     except MinictlError:
         return None
 
@@ -149,6 +157,7 @@ def read_seen(run: Run) -> set[str]:
 
 
 _FILE_COLUMNS = ("name", "digest", "size", "orientation", "deep")
+_BOX_COLUMNS = ("candidates", "known", "labels")
 
 
 def _write(path: Path, table: pa.Table) -> None:
@@ -167,10 +176,12 @@ def _columns(name: str, images: Sequence[Boxes]) -> dict[str, pa.Array]:
         f"{name}_xyxy": pa.LargeListArray.from_arrays(4 * starts, boxes.xyxy.ravel()),
         f"{name}_labels": pa.LargeListArray.from_arrays(starts, boxes.labels),
         f"{name}_scores": pa.LargeListArray.from_arrays(starts, boxes.scores),
+        f"{name}_crowd": pa.LargeListArray.from_arrays(starts, boxes.crowd),
     }
 
 
 def _boxes(table: pa.Table, name: str) -> list[Boxes]:
-    columns = [table[f"{name}_{part}"].combine_chunks() for part in ("xyxy", "labels", "scores")]
-    boxes = Boxes.of(*(column.values.to_numpy() for column in columns))
+    columns = [table[f"{name}_{part}"].combine_chunks() for part in ("xyxy", "labels", "scores", "crowd")]
+    xyxy, *rest = (column.values.to_numpy(zero_copy_only=False) for column in columns)
+    boxes = Boxes(xyxy.reshape(-1, 4), *rest)
     return [boxes[start:end] for start, end in pairwise(columns[1].offsets.to_pylist())]

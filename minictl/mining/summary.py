@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from minictl.review.precision import Estimate
+
 
 @dataclass(frozen=True)
 class ClassShots:
@@ -24,7 +26,10 @@ class ClassSummary:
     shots: int
     candidates: int
     threshold: float | None
-    kept: int
+    kept: int  # the accepted ones included
+    accepted: int
+    rejected: int
+    precision: Estimate | None  # under --precision
     doubts: list[str]
 
 

@@ -23,7 +23,7 @@ log = getLogger(__name__)
 Tensors = dict[str, Tensor]
 
 VIEW = "whole1"  # part of each cache key: change it when the same weights would give other outputs
-CPU_BATCH, GPU_BATCH = 4, 32
+CPU_BATCH = 4
 LONG_RUN_SECONDS = 10
 PACKED = ("tokens", "patches")
 
@@ -66,7 +66,7 @@ class Viewer:
 
     def views(self, images: Iterable[ImageFile]) -> Iterator[View | None]:
         """One for each image, in order. An image that turns out to be broken gives None."""
-        size = CPU_BATCH if self.device.type == "cpu" else GPU_BATCH
+        size = CPU_BATCH if self.device.type == "cpu" else min(encoder.gpu_batch for encoder in self.encoders)
         fetched = in_workers(self._fetch, images, ahead=size + WORKERS)
         while batch := list(islice(fetched, size)):
             for encoder in self.encoders:
@@ -126,8 +126,8 @@ class Viewer:
             disk = min(left * view_bytes, self.cache.room)
             log.info(
                 f"{left:,} more images to encode on {self.device}: about "
-                f"{tqdm.format_interval(left * elapsed / timed)} and {tqdm.format_sizeof(disk, 'B')} of cache. "
-                "Stop at any time: the same command goes on from there."
+                f"{tqdm.format_interval(left * elapsed / timed)} and {tqdm.format_sizeof(disk, 'B')} of "
+                "cache. Stop at any time: the same command goes on from there."
             )
 
 

@@ -17,11 +17,12 @@ from PIL import Image
 from minictl import defaults
 from minictl.data import crops
 from minictl.data.boxes import Boxes
-from minictl.data.images import BrokenImageError, ImageFile, inspect_image, read_image
+from minictl.data.images import BrokenImageError, ImageFile, is_unchanged, read_image
 from minictl.mining.lesson import Lesson
 from minictl.mining.selection import Selection
 from minictl.mining.summary import MiningSummary
 from minictl.progress import in_workers
+from minictl.training.summary import Training
 
 log = getLogger(__name__)
 
@@ -49,8 +50,8 @@ def shots_report(lesson: Lesson) -> str:
     return _render("prototypes.html", lesson=lesson)
 
 
-def mining_report(selection: Selection, summary: MiningSummary) -> str:
-    from minictl.viewing.histogram import histogram_svg
+def mining_report(selection: Selection, summary: MiningSummary, training: Training | None) -> str:
+    from minictl.viewing.plots import curves_svg, histogram_svg
 
     size = max(3, min(ROW, 120 // len(summary.classes)))
     rows, histograms = [], []
@@ -78,6 +79,9 @@ def mining_report(selection: Selection, summary: MiningSummary) -> str:
         ],
         histograms=histograms,
         scenes=_scenes(selection),
+        training=training,
+        curves=training and curves_svg(training.history),
+        outdated=training and training.mined_with != selection.key,
         run_option="" if folder == Path(defaults.RUN) else f" --run {shlex.quote(str(folder))}",
     )
 
@@ -124,7 +128,7 @@ def _crops(selection: Selection, places: Sequence[int]) -> dict[int, Crop]:
 
 def _scenes(selection: Selection) -> list[Scene]:
     """A few whole images, the only place where a missed object shows."""
-    images = list(selection.by_image())
+    images = [(mined, verdicts.mined) for mined, verdicts in selection.by_image()]
     images = [(mined, kept) for mined, kept in images if len(kept)] or images
     scenes = []
     for mined, kept in (images[index] for index in _spread(len(images), SCENES)):
@@ -137,7 +141,7 @@ def _scenes(selection: Selection) -> list[Scene]:
 def _picture(selection: Selection, image: ImageFile, shrink: float) -> Image.Image | None:
     """The pixels that were mined, or None: a box must never be drawn on another picture."""
     try:
-        if inspect_image(image.path, image.name).digest == image.digest:
+        if is_unchanged(image):
             return read_image(image, selection.result.about.lesson.intensities, max(1, shrink))
     except BrokenImageError:
         pass

@@ -1,12 +1,14 @@
-"""The plot of one class's scores."""
+"""The report's plots, as SVG."""
 
 import io
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
 from minictl.data.boxes import Floats
+from minictl.training.history import Window
 
 KEPT, LEFT_OUT = "#1a7f4b", "#b9bec7"
 
@@ -31,6 +33,26 @@ def histogram_svg(kept: Floats, left_out: Floats, threshold: float | None) -> by
     axes.yaxis.set_minor_locator(NullLocator())
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, fontsize=9, loc="upper right")
+    return _svg(figure)
+
+
+def curves_svg(history: Sequence[Window]) -> bytes:
+    """The losses, and where the mined boxes that the student saw came from (the paper's Fig. 6)."""
+    figure = Figure(figsize=(11, 2.8), layout="constrained")
+    losses, boxes = figure.subplots(1, 2)
+    steps, marker = [window.step for window in history], "o" if len(history) < 3 else None
+    for name in history[0].losses:
+        losses.plot(steps, [window.losses[name] for window in history], label=name, marker=marker)
+    for name, colour in (("offline", LEFT_OUT), ("online", KEPT)):
+        boxes.plot(steps, [window.boxes[name] for window in history], label=name, color=colour, marker=marker)
+    for axes, name in ((losses, "loss"), (boxes, "mined boxes in a view")):
+        axes.set(xlabel="step", ylabel=name, xlim=(0, None), ylim=(0, None))
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.legend(frameon=False, fontsize=9)
+    return _svg(figure)
+
+
+def _svg(figure: Figure) -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="svg", metadata={"Date": None})
     return buffer.getvalue()

@@ -1,0 +1,57 @@
+"""A trained Faster R-CNN among the frozen networks, and in the detector's seam: the paper's path."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from minictl.mining.recipe import RECIPE
+from minictl.mining.views import View
+from minictl.model_card import read_card
+from minictl.model_file import load_model
+from minictl.models.encoders import Encoder
+from minictl.models.faster_rcnn import FasterRCNN, padded
+from minictl.models.weights import Weights
+
+
+class TrainedEncoder(Encoder):
+    role, gpu_batch = "detector", 8
+
+    def __init__(self, path: Path, device: torch.device) -> None:
+        super().__init__(Weights(path.name, path, None), device)
+        self.card = read_card(path)
+
+    def input_size(self, width: int, height: int) -> tuple[int, int]:
+        return self.card.scale.resized((width, height))
+
+    def encode(self, pixels: Tensor) -> dict[str, Tensor]:
+        """`class_boxes` (B, P, C, 4) as corners in 0..1, and `class_scores` (B, P, C)."""
+        batch, sizes = padded(pixels.to(self.device).permute(0, 3, 1, 2).unbind())
+        boxes, scores = self.network.score(batch, sizes)
+        return {"class_boxes": boxes / sizes[0].repeat(2), "class_scores": scores}
+
+    @cached_property
+    def network(self) -> FasterRCNN:
+        return load_model(self.weights.file)[0].placed(self.device)
+
+
+@dataclass(frozen=True)
+class TrainedDetector:
+    columns: Sequence[int]  # where the mined classes stand among the model's
+
+    def __call__(self, view: View) -> tuple[Tensor, Tensor]:
+        """Each class has its own box for a proposal, so each pair of the two gets a row."""
+        boxes, scores = (view.outputs[name][:, self.columns] for name in ("class_boxes", "class_scores"))
+        places, labels = (scores >= RECIPE.score_floor).nonzero().T
+        return boxes[places, labels], one_hot(labels, len(self.columns)) * scores[places, labels, None]
+
+
+def best_boxes(view: View) -> Tensor:
+    """(P, 4): each proposal's box as its likeliest class, the most object-like first."""
+    boxes, scores = view.outputs["class_boxes"], view.outputs["class_scores"]
+    best = boxes.take_along_dim(scores.argmax(dim=1)[:, None, None], dim=1)[:, 0]
+    return best[scores.amax(dim=1) > 0]

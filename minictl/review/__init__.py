@@ -1,0 +1,1 @@
+"""What a person decides about mined boxes, and what follows from it."""

@@ -1,0 +1,1 @@
+"""Training the Faster R-CNN on base labels, shots and mined boxes."""

@@ -1,0 +1,108 @@
+"""From examples to padded batches of weak views: resized, flipped and perhaps cropped, in workers."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from minictl.data.boxes import Boxes
+from minictl.data.images import IntensityRange, read_image
+from minictl.models.faster_rcnn import padded
+from minictl.models.sources import Source
+from minictl.models.targets import Targets
+from minictl.progress import WORKERS, in_workers
+from minictl.training.examples import Example, TrainingSet
+from minictl.training.presets import Plan
+from minictl.training.sampling import Sampler, repeat_factors
+
+LEAST_VISIBLE = 0.5  # an object that a crop cuts more than this becomes an ignore region
+ON_AN_OBJECT = 0.5  # the share of crops that are centred near one
+
+
+@dataclass(frozen=True)
+class Batch:
+    pixels: Tensor  # (B, 3, H, W) bytes
+    sizes: Tensor  # (B, 2) width and height before padding
+    targets: Targets
+
+
+def batches(
+    data: TrainingSet, plan: Plan, start: int, per_pass: int, device: torch.device
+) -> Iterator[list[Batch]]:
+    """For each step from `start`, its batch in passes of at most `per_pass` images."""
+    weights = (
+        repeat_factors(data.examples, len(data.classes)) if plan.additions else np.ones(len(data.examples))
+    )
+    sampler = Sampler(weights, plan.batch, plan.seed)
+
+    def view(draw: tuple[int, int]) -> tuple[Tensor, Example]:
+        return weak_view(
+            data.examples[draw[1]], plan, data.intensities, np.random.default_rng([plan.seed, draw[0]])
+        )
+
+    draws = (draw for step in range(start, plan.iterations) for draw in sampler.draws(step))
+    views = in_workers(view, draws, ahead=plan.batch + WORKERS)
+    while step := list(islice(views, len(sampler.draws(0)))):
+        yield [_collate(step[first : first + per_pass], device) for first in range(0, len(step), per_pass)]
+
+
+def weak_view(
+    example: Example, plan: Plan, intensities: IntensityRange | None, random: np.random.Generator
+) -> tuple[Tensor, Example]:
+    """(3, h, w) bytes, and the example with its boxes in those pixels."""
+    size = np.array(plan.scale.resized(example.image.size, np.exp(random.uniform(*np.log(plan.zoom)))))
+    factors = np.tile(size / example.image.size, 2)
+    window = np.minimum(size, plan.crop or size)
+    corner = (_centre(example, random) * size - window / 2).round().clip(0, size - window)
+
+    picture = read_image(example.image, intensities, shrink=max(1, 1 / factors.max()))
+    region = np.concatenate([corner, corner + window]) / np.tile(size, 2) * np.tile(picture.size, 2)
+    pixels = np.array(
+        picture.resize(tuple(window.tolist()), Image.Resampling.BICUBIC, tuple(region.tolist()))
+    )
+    whole = replace(example.boxes, xyxy=example.boxes.xyxy * factors - np.tile(corner, 2))
+    boxes = whole.clipped(*window)
+    if random.random() < 0.5:
+        pixels = pixels[:, ::-1].copy()
+        boxes = replace(boxes, xyxy=boxes.xyxy[:, [2, 1, 0, 3]] * [-1, 1, -1, 1] + [window[0], 0] * 2)
+
+    cut = (boxes.areas < LEAST_VISIBLE * whole.areas) & (example.sources <= Source.OFFLINE)
+    sources = np.where(cut, Source.DOUBTFUL, example.sources)
+    seen = (boxes.xyxy[:, 2:] - boxes.xyxy[:, :2]).min(axis=1) > 0.1
+    return torch.from_numpy(pixels).permute(2, 0, 1), replace(
+        example, boxes=boxes[seen], sources=sources[seen]
+    )
+
+
+def _centre(example: Example, random: np.random.Generator) -> NDArray[np.float64]:
+    """Where to crop, in 0..1: anywhere, or near an object, with each of the image's classes as likely."""
+    objects: Boxes = example.objects
+    if not len(objects) or not (example.unlabelled.all() or random.random() < ON_AN_OBJECT):
+        return random.random(2)
+    own = objects.xyxy[objects.labels == random.choice(np.unique(objects.labels))]
+    x1, y1, x2, y2 = own[random.integers(len(own))]
+    return random.uniform((x1, y1), (x2, y2)) / example.image.size
+
+
+def _collate(views: Sequence[tuple[Tensor, Example]], device: torch.device) -> Batch:
+    pixels, sizes = padded([pixels for pixels, _ in views])
+    examples = [example for _, example in views]
+
+    def column(arrays: list[NDArray], filler: float) -> Tensor:
+        # One row of padding more, so that a batch with no box at all has a row too.
+        rows = [torch.from_numpy(np.insert(array, len(array), filler, axis=0)) for array in arrays]
+        return pad_sequence(rows, batch_first=True, padding_value=filler)
+
+    targets = Targets(
+        column([example.boxes.xyxy for example in examples], 0).float(),
+        column([example.boxes.labels + 1 for example in examples], 0),
+        column([example.sources for example in examples], Source.PADDING),
+        torch.from_numpy(np.stack([example.unlabelled for example in examples])),
+    )
+    return Batch(pixels.to(device), sizes.to(device), targets.to(device))

@@ -1,0 +1,121 @@
+"""The training set: each image with its base labels, shots, mined boxes and ignore regions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from minictl.data.boxes import Boxes
+from minictl.data.coco_writer import join_classes
+from minictl.data.dataset import Category, places
+from minictl.data.folders import refuse_changed
+from minictl.data.given import Given, given_by_image
+from minictl.data.images import ImageFile, IntensityRange
+from minictl.hashing import fingerprint
+from minictl.mining.lesson import shot_images
+from minictl.mining.selection import Selection
+from minictl.models.sources import Source
+
+DOUBT_FROM = 0.7  # a candidate is doubtful from this share of its class's threshold
+SAME_BOX_IOU = 0.7  # two mined boxes this close are one object, whatever their classes
+PART_IOU = 0.25  # a doubtful box this close to an object of its class is a bad box of that object
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    image: ImageFile
+    boxes: Boxes
+    sources: NDArray[np.int64]  # (N,) the `Source` of each box
+    unlabelled: NDArray[np.bool_]  # (C,) the classes that the image may hold without a box
+
+    @property
+    def objects(self) -> Boxes:
+        return self.boxes[self.sources <= Source.OFFLINE]
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    classes: Sequence[Category]
+    novel: NDArray[np.bool_]  # (C,)
+    examples: Sequence[Example]
+    given: list[Given]
+    intensities: IntensityRange | None
+
+    @property
+    def key(self) -> str:
+        """A hash of all that it teaches."""
+        images = [
+            fingerprint(
+                e.image.digest, [a.tolist() for a in (e.boxes.xyxy, e.boxes.labels, e.sources, e.unlabelled)]
+            )
+            for e in self.examples
+        ]
+        return fingerprint(self.classes, self.novel.tolist(), self.intensities, images)
+
+
+def training_set(selection: Selection, *, shots_only: bool, careful: bool) -> TrainingSet:
+    """Unless `careful`, all that has no box is background, as in the paper."""
+    about = selection.result.about
+    lesson = about.lesson
+    used = {int(label) for mined in selection.result.images for label in mined.labels.labels}
+    classes = join_classes([about.base_classes[label] for label in sorted(used)], lesson.classes)
+    from_base, from_novel = places(about.base_classes, classes), places(lesson.classes, classes)
+    novel = np.isin(np.arange(len(classes)), from_novel)
+    cuts = np.array([np.inf if cut is None else cut for cut in selection.thresholds])
+    shots = given_by_image(lesson.shots)
+
+    def example(image: ImageFile, groups: dict[Source, Boxes], unlabelled: NDArray[np.bool_]) -> Example:
+        groups = {source: boxes for source, boxes in groups.items() if careful or source not in _IGNORED}
+        sources = np.repeat(list(groups), [len(boxes) for boxes in groups.values()])
+        return Example(image, Boxes.join(groups.values()), sources, unlabelled & careful)
+
+    examples, given = [], dict(shots)
+    for mined, verdicts in selection.by_image():
+        labels = mined.labels.relabelled(from_base)
+        own = given[mined.image.digest] = _union(shots.get(mined.image.digest, Boxes.of()), verdicts.accepted)
+        groups = {
+            Source.LABEL: _union(labels[~labels.crowd], own.relabelled(from_novel)),
+            Source.CROWD: labels[labels.crowd],
+        }
+        if not shots_only:
+            kept = _distinct(verdicts.kept, cuts)
+            groups |= {
+                Source.OFFLINE: kept.relabelled(from_novel),
+                Source.DOUBTFUL: _doubtful(verdicts.left_out, Boxes.join([kept, own]), cuts).relabelled(
+                    from_novel
+                ),
+                Source.REJECTED: verdicts.rejected.relabelled(from_novel),
+            }
+        if not shots_only or len(groups[Source.LABEL]):
+            examples.append(example(mined.image, groups, np.where(novel, shots_only, not mined.listed)))
+    refuse_changed([one.image for one in examples])
+
+    in_pool = {mined.image.digest for mined in selection.result.images}
+    for image in shot_images(lesson, skip=in_pool):
+        groups = {Source.LABEL: shots[image.digest].relabelled(from_novel)}
+        examples.append(example(image, groups, np.ones(len(classes), bool)))
+    records = [
+        Given(digest, from_novel[label], tuple(box))
+        for digest, boxes in given.items()
+        for label, box in zip(boxes.labels.tolist(), boxes.xyxy.tolist(), strict=True)
+    ]
+    return TrainingSet(classes, novel, examples, records, lesson.intensities)
+
+
+_IGNORED = (Source.DOUBTFUL, Source.REJECTED)
+
+
+def _union(first: Boxes, second: Boxes) -> Boxes:
+    return Boxes.join([first, second[~second.repeats(first)]])
+
+
+def _distinct(kept: Boxes, cuts: NDArray[np.float64]) -> Boxes:
+    """One class for an object that was kept as two: the one in which it stands further over the threshold."""
+    kept = kept[np.argsort(cuts[kept.labels] - kept.scores, kind="stable")]
+    return kept[~np.tril(kept.iou(kept) >= SAME_BOX_IOU, -1).any(axis=1)]
+
+
+def _doubtful(left_out: Boxes, objects: Boxes, cuts: NDArray[np.float64]) -> Boxes:
+    near = left_out[left_out.scores >= DOUBT_FROM * cuts[left_out.labels]]
+    return near[~near.repeats(objects, PART_IOU)]

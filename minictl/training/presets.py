@@ -1,0 +1,102 @@
+"""Every hyper-parameter of training, and the presets that choose them."""
+
+import math
+from typing import Literal
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from minictl.models.architecture import Architecture, Scale
+from minictl.training.examples import TrainingSet
+
+Preset = Literal["cpu", "gpu", "paper-voc", "paper-coco"]
+
+
+class Plan(Struct, frozen=True):
+    architecture: Architecture
+    scale: Scale
+    zoom: tuple[float, float]  # the range of a training view's size, over the working scale
+    crop: int | None  # the side of the square that is cut from it
+    batch: int
+    iterations: int
+    optimiser: Literal["AdamW", "SGD"]
+    learning_rate: float
+    weight_decay: float
+    ramp: int  # steps in which the learning rate rises from 0
+    drops: tuple[float, ...]  # shares of the run at which it falls tenfold; with none it follows a cosine
+    warm_up: float  # the share of the run before the teacher mines, unless --init knows the novel classes
+    ema: float
+    delta: float  # Eq. 6 and 7
+    additions: bool  # ignore regions, partly labelled images and repeat factors, which the paper lacks
+    vary_colour: bool  # whether the strong view may change hues
+    seed: int = 0
+
+    def rate(self, step: int) -> float:
+        done = step / self.iterations
+        cosine = (1 + math.cos(math.pi * done)) / 2
+        decay = 0.1 ** sum(done >= drop for drop in self.drops) if self.drops else 0.05 + 0.95 * cosine
+        return self.learning_rate * min(1, (step + 1) / self.ramp) * decay
+
+
+PAPER_VOC = Plan(
+    Architecture(classifier="cosine"), Scale(800, 1333), zoom=(0.6, 1), crop=None, batch=16, iterations=18_000,
+    optimiser="SGD", learning_rate=0.02, weight_decay=1e-4, ramp=500, drops=(12 / 18, 16 / 18),
+    warm_up=1 / 9, ema=0.999, delta=0.7, additions=False, vary_colour=True,
+)  # fmt: skip
+PAPER_COCO = replace(PAPER_VOC, iterations=160_000, drops=(110 / 160, 145 / 160), ema=0.9996, delta=0.8)
+
+
+class _Budget(Struct, frozen=True):
+    """What a kind of device can afford."""
+
+    architecture: Architecture
+    short: tuple[int, int]  # the range of the working scale
+    small_object: int  # the side that small objects should have at that scale
+    crop: int
+    batch: int  # of such crops
+    iterations: tuple[int, int]
+    learning_rate: float
+
+
+_SMALL = Architecture("resnet18", channels=64, head_width=256, smallest_anchor=16, samples=1, proposals=150, regions=128)
+_BUDGETS = {
+    "cpu": _Budget(_SMALL, (224, 352), 24, 256, 6, (300, 1200), 4e-4),
+    "gpu": _Budget(Architecture(smallest_anchor=16), (480, 1024), 40, 512, 16, (600, 30_000), 1.5e-4),
+}
+EPOCHS = 30
+
+
+def make_plan(preset: Preset, data: TrainingSet, short: int | None = None) -> Plan:
+    """The paper's presets are fixed. Ours fit the schedule to the images, and the scale to their boxes."""
+    if preset not in _BUDGETS:
+        plan = PAPER_VOC if preset == "paper-voc" else PAPER_COCO
+        return replace(plan, scale=Scale(short, short * 5 // 3)) if short else plan
+    budget = _BUDGETS[preset]
+    objects = [example.objects for example in data.examples]
+    # In units of the short side of each box's image.
+    sides = np.concatenate(
+        [
+            (o.xyxy[:, 2:] - o.xyxy[:, :2]) / min(e.image.size)
+            for o, e in zip(objects, data.examples, strict=True)
+        ]
+    )
+    labels = np.concatenate([boxes.labels for boxes in objects])
+    novel = [label for label in np.unique(labels) if data.novel[label]] or np.unique(labels)
+    small = min(np.quantile(np.sqrt(sides[labels == label].prod(axis=1)), 0.2) for label in novel)
+    large = max(np.quantile(sides[labels == label].max(axis=1), 0.8) for label in novel)
+
+    short = short or _rounded(np.clip(budget.small_object / small, *budget.short))
+    scale = Scale(short, _rounded(1.6 * short))
+    crop = _rounded(min(max(1.25 * large * short, budget.crop), scale.long))
+    batch = max(budget.batch // 3, round(budget.batch * min(1, budget.crop / crop) ** 2))
+    iterations = int(np.clip(round(EPOCHS * len(data.examples) / batch, -2), *budget.iterations))
+    return Plan(
+        budget.architecture, scale, zoom=(0.7, 1.4), crop=crop, batch=batch, iterations=iterations,
+        optimiser="AdamW", learning_rate=budget.learning_rate, weight_decay=0.05, ramp=60, drops=(),
+        warm_up=0.5, ema=0.99, delta=0.7, additions=True, vary_colour=False,
+    )  # fmt: skip
+
+
+def _rounded(pixels: float) -> int:
+    return 32 * round(pixels / 32)

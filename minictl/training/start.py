@@ -1,0 +1,87 @@
+"""The weights that training starts from: an ImageNet backbone, one of our models, or a torchvision detector."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from msgspec.structs import replace
+
+from minictl.data.dataset import Category, places
+from minictl.errors import MinictlError
+from minictl.hashing import file_digest
+from minictl.model_card import Card, read_card
+from minictl.model_file import load_model
+from minictl.models.architecture import Architecture, Backbone
+from minictl.models.faster_rcnn import FasterRCNN
+from minictl.models.resnet import load_whole, resnet_state, which_resnet
+from minictl.models.weights import find_file, read_checkpoint
+
+PREDICTOR = "roi_heads.box_predictor."
+
+
+@dataclass(frozen=True)
+class Start:
+    model: FasterRCNN
+    name: str
+    digest: str
+    card: Card | None = None  # of our own model
+
+
+def from_backbone(architecture: Architecture, classes: int, weights: str | None, asked: bool) -> Start:
+    """`asked` says that the user named the architecture's backbone, which the weights must then fit."""
+    name = weights or f"timm/{architecture.backbone}.a1_in1k"
+    try:
+        found = find_file(name, "--backbone-weights")
+    except MinictlError as error:
+        raise MinictlError(
+            f"{error}\nOr choose another start: --backbone resnet101, resnet50 or resnet18; --backbone-weights "
+            "with an ImageNet ResNet's file; or --init with a detector."
+        ) from None
+    state = resnet_state(read_checkpoint(found.file))
+    backbone = _agreed(which_resnet(state), architecture.backbone if asked else None, name)
+    model = FasterRCNN(replace(architecture, backbone=backbone), classes)
+    load_whole(model.backbone.body, state, name, f"a {backbone}")
+    return Start(model, name, found.digest)
+
+
+def from_detector(path: Path, architecture: Architecture, classes: Sequence[Category], asked: bool) -> Start:
+    """The file decides the architecture. Classes that it knows by name keep their rows."""
+    try:
+        card: Card | None = read_card(path)
+    except MinictlError:
+        card = None
+    state = load_model(path)[0].state_dict() if card else read_checkpoint(path)
+    backbone = _agreed(which_resnet(state, "backbone.body."), architecture.backbone if asked else None, path)
+    stock = replace(architecture, backbone=backbone, channels=256, head_width=1024, smallest_anchor=32, samples=2)
+    model = FasterRCNN(card.architecture if card else stock, len(classes))
+
+    # The output layers are made anew, and so is an IoU branch where the file has none.
+    fresh = {
+        name: tensor
+        for name, tensor in model.state_dict().items()
+        if name.startswith(PREDICTOR) or (".iou_head." in name and not card)
+    }
+    if card:
+        rows = torch.tensor(
+            [0, *(place + 1 if place >= 0 else -1 for place in places(classes, card.classes))]
+        )
+        for name in (name for name in fresh if name.startswith(PREDICTOR)):
+            old, new = state[name].view(1 + len(card.classes), -1), fresh[name].view(len(rows), -1)
+            new[rows >= 0] = old[rows[rows >= 0]]
+    trunk = {
+        name: tensor for name, tensor in state.items() if not name.startswith((PREDICTOR, "roi_heads.mask_"))
+    }
+    load_whole(model, trunk | fresh, path, "a Faster R-CNN like torchvision's fasterrcnn_resnet50_fpn")
+    return Start(model, str(path), file_digest(path), card)
+
+
+def _agreed(found: Backbone | None, asked: Backbone | None, source: object) -> Backbone:
+    if found is None:
+        raise MinictlError(
+            f"{source} holds no ResNet-18, 50 or 101 under torchvision's names. Give --backbone-weights an "
+            "ImageNet classifier, and --init a Faster R-CNN."
+        )
+    if asked not in (None, found):
+        raise MinictlError(f"{source} holds a {found}, but --backbone is {asked}. Leave --backbone out.")
+    return found

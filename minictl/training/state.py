@@ -1,0 +1,69 @@
+"""All that changes during training, and its checkpoint: one safetensors file."""
+
+import copy
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+import safetensors.torch
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor, nn
+
+from minictl.atomic import write_bytes
+from minictl.training.history import Window
+from minictl.training.presets import Plan
+
+
+class State:
+    """The student learns, and the teacher is its moving average, which is the model that is saved."""
+
+    def __init__(self, student: nn.Module, plan: Plan) -> None:
+        self.student, self.teacher = student, copy.deepcopy(student).requires_grad_(False)
+        self.history: list[Window] = []
+        self.parameters = [parameter for parameter in student.parameters() if parameter.requires_grad]
+        self.optimiser = (
+            torch.optim.SGD(self.parameters, momentum=0.9, weight_decay=plan.weight_decay)
+            if plan.optimiser == "SGD"
+            else torch.optim.AdamW(self.parameters, weight_decay=plan.weight_decay, fused=True)
+        )
+        self._networks = nn.ModuleDict({"student": self.student, "teacher": self.teacher})
+
+    @property
+    def step(self) -> int:
+        return self.history[-1].step if self.history else 0
+
+    def is_finite(self) -> bool:
+        return bool(nn.utils.get_total_norm(self.parameters).isfinite())
+
+    def save(self, path: Path) -> None:
+        tensors = self._networks.state_dict() | {
+            f"optimiser.{place}.{name}": value
+            for place, values in self.optimiser.state_dict()["state"].items()
+            for name, value in values.items()
+        }
+        tensors = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
+        write_bytes(
+            path, safetensors.torch.save(tensors, {"history": msgspec.json.encode(self.history).decode()})
+        )
+
+    def restore(self, path: Path) -> bool:
+        """Whether there was a whole checkpoint to go on from."""
+        with suppress(OSError, SafetensorError), safe_open(path, "pt") as file:
+            history = msgspec.json.decode(file.metadata()["history"], type=list[Window])
+            self._networks.load_state_dict(
+                {name: file.get_tensor(name) for name in self._networks.state_dict()}
+            )
+            moments: dict[int, dict[str, Tensor]] = defaultdict(dict)
+            for key in (key for key in file.keys() if key.startswith("optimiser.")):  # noqa: SIM118
+                _, place, name = key.split(".")
+                value, parameter = file.get_tensor(key), self.parameters[int(place)]
+                # The fused optimiser needs its moments laid out in memory as the parameter is.
+                moments[int(place)][name] = (
+                    torch.empty_like(parameter).copy_(value) if value.ndim else value.clone()
+                )
+            self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
+            self.history = history
+            return True
+        return False

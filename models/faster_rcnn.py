@@ -1,0 +1,86 @@
+"""The Faster R-CNN with FPN. Its state dict has torchvision's names, so that checkpoints go both ways.
+
+B: images.  P: proposals.  C: classes.  Images are (B, 3, H, W) bytes, padded at the right and the bottom,
+and `sizes` is the (B, 2) width and height before padding.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+from torchvision.models.detection.backbone_utils import BackboneWithFPN
+from torchvision.ops import batched_nms
+
+from minictl.models.architecture import Architecture
+from minictl.models.device import fast_dtype, keep_freed_memory
+from minictl.models.resnet import frozen_resnet, normalised
+from minictl.models.roi_heads import RoIHeads
+from minictl.models.rpn import Anchors, ProposalNetwork
+from minictl.models.targets import Targets
+
+STRIDE = 32
+NMS_IOU = 0.5
+
+
+class FasterRCNN(nn.Module):
+    def __init__(self, architecture: Architecture, classes: int) -> None:
+        super().__init__()
+        self.architecture = architecture
+        resnet = frozen_resnet(architecture.backbone)
+        stages = {f"layer{level + 1}": str(level) for level in range(4)}
+        widths = [resnet.inplanes >> shift for shift in (3, 2, 1, 0)]
+        self.backbone = BackboneWithFPN(resnet, stages, widths, architecture.channels)
+        self.rpn = ProposalNetwork(architecture)
+        self.roi_heads = RoIHeads(architecture, classes)
+        self.precision = torch.float32
+
+    def placed(self, device: torch.device) -> "FasterRCNN":
+        """On a device, in the layout and precision that are fastest there. The weights stay fp32."""
+        keep_freed_memory()
+        self.precision = fast_dtype(device)
+        return self.to(device).to(memory_format=torch.channels_last)
+
+    def forward(self, pixels: Tensor, sizes: Tensor, targets: Targets) -> dict[str, Tensor]:
+        """The losses of a batch."""
+        with self._autocast(pixels):
+            features, anchors = self._look(pixels, sizes)
+            proposals = self.rpn.propose(anchors, sizes, 2 * self.architecture.proposals)
+            return self.rpn.losses(anchors, targets) | self.roi_heads.losses(features, proposals, targets)
+
+    @torch.no_grad()
+    def score(self, pixels: Tensor, sizes: Tensor, extra: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """(B, P, C, 4) boxes and (B, P, C) scores before NMS. `extra` (B, N, 4) follow the proposals."""
+        with self._autocast(pixels):
+            features, anchors = self._look(pixels, sizes)
+            proposals = self.rpn.propose(anchors, sizes, self.architecture.proposals)
+            proposals = proposals if extra is None else torch.cat([proposals, extra], dim=1)
+            scored: tuple[Tensor, Tensor] = self.roi_heads(features, proposals, sizes)
+            return scored
+
+    def _look(self, pixels: Tensor, sizes: Tensor) -> tuple[dict[str, Tensor], Anchors]:
+        rows, columns = (torch.arange(side, device=pixels.device) for side in pixels.shape[2:])
+        inside = (rows[:, None] < sizes[:, 1, None, None]) & (columns < sizes[:, 0, None, None])
+        features = self.backbone(normalised(pixels).mul_(inside[:, None]))
+        return features, self.rpn(pixels, list(features.values()))
+
+    def _autocast(self, pixels: Tensor) -> torch.autocast:
+        return torch.autocast(pixels.device.type, torch.bfloat16, enabled=self.precision == torch.bfloat16)
+
+
+def padded(images: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """(3, h, w) images as one batch, and their sizes."""
+    height, width = (-(-max(image.shape[axis] for image in images) // STRIDE) * STRIDE for axis in (1, 2))
+    pixels = [pad(image, (0, width - image.shape[2], 0, height - image.shape[1])) for image in images]
+    return torch.stack(pixels), images[0].new_tensor(
+        [image.shape[:0:-1] for image in images], dtype=torch.float32
+    )
+
+
+def detections(boxes: Tensor, scores: Tensor, floor: float, most: int) -> tuple[Tensor, Tensor, Tensor]:
+    """One image's (P, C, 4) boxes and (P, C) scores after NMS: boxes, classes from 0 and scores, best first."""
+    large_enough = (boxes[..., 2:] - boxes[..., :2] >= 1e-2).all(dim=-1)
+    places, labels = ((scores > floor) & large_enough).nonzero().T
+    boxes, scores = boxes[places, labels], scores[places, labels]
+    kept = batched_nms(boxes, scores, labels, NMS_IOU)[:most]
+    return boxes[kept], labels[kept], scores[kept]

@@ -1,0 +1,42 @@
+"""Overlaps of corner boxes, with any leading batch dimensions. A box of no area overlaps nothing."""
+
+import torch
+from torch import Tensor
+
+
+def area(boxes: Tensor) -> Tensor:
+    return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
+
+
+def shared_area(boxes: Tensor, others: Tensor) -> Tensor:
+    """Of each box with its partner. The two broadcast against each other."""
+    width = boxes[..., 2].minimum(others[..., 2]) - boxes[..., 0].maximum(others[..., 0])
+    height = boxes[..., 3].minimum(others[..., 3]) - boxes[..., 1].maximum(others[..., 1])
+    return width.clamp(min=0) * height.clamp(min=0)
+
+
+def paired_iou(boxes: Tensor, others: Tensor) -> Tensor:
+    shared = shared_area(boxes, others)
+    return shared / (area(boxes) + area(others) - shared).clamp(min=1e-12)
+
+
+def iou(boxes: Tensor, others: Tensor) -> Tensor:
+    """(..., N, M) from (..., N, 4) and (..., M, 4)."""
+    return paired_iou(boxes[..., :, None, :], others[..., None, :, :])
+
+
+def share_inside(boxes: Tensor, others: Tensor) -> Tensor:
+    """(..., N, M): the share of each box's area that lies inside each of the others."""
+    boxes = boxes[..., :, None, :]
+    return shared_area(boxes, others[..., None, :, :]) / area(boxes).clamp(min=1e-12)
+
+
+def clip(boxes: Tensor, sizes: Tensor) -> Tensor:
+    """(B, ..., 4) boxes, cut to their images' (B, 2) width and height."""
+    limits = sizes.repeat(1, 2).view(-1, *[1] * (boxes.ndim - 2), 4)
+    return boxes.clamp(min=0).minimum(limits)
+
+
+def take(values: Tensor, places: Tensor) -> Tensor:
+    """(B, K, ...) from (B, N, ...): for each image, the rows at its own (B, K) places."""
+    return values[torch.arange(len(values), device=places.device)[:, None], places]

@@ -1,0 +1,117 @@
+"""torchvision's R-CNN head on padded batches, with MINI's IoU branch (Eq. 7 and 8).
+
+B: images.  P: proposals.  C: classes.  Background is row 0 of the classifier.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear, normalize, one_hot, pad
+from torchvision.models.detection._utils import BoxCoder
+from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHead
+from torchvision.ops import MultiScaleRoIAlign
+
+from minictl.models.architecture import Architecture
+from minictl.models.geometry import area, clip, paired_iou, take
+from minictl.models.losses import class_errors, regression_loss
+from minictl.models.targets import Targets, match, sample
+
+BETA = 0.5
+CELLS = 7
+COSINE_SCALE = 20
+
+
+def iou_corrected(scores: Tensor, ious: Tensor) -> Tensor:
+    """The geometric mean of a class score and the predicted IoU (MINI, Eq. 7)."""
+    return (scores * ious).sqrt()
+
+
+class CosineClassifier(nn.Linear):
+    """TFA's classifier: the lengths of a feature and of a class's row do not count."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        return COSINE_SCALE * linear(normalize(features, dim=-1), normalize(self.weight))
+
+
+class RoIHeads(nn.Module):
+    def __init__(self, architecture: Architecture, classes: int) -> None:
+        super().__init__()
+        pooled_width, width = architecture.channels * CELLS**2, architecture.head_width
+        self.regions = architecture.regions
+        self.coder = BoxCoder((10.0, 10.0, 5.0, 5.0))
+        self.box_roi_pool = MultiScaleRoIAlign(["0", "1", "2", "3"], CELLS, architecture.samples)
+        self.box_head = TwoMLPHead(pooled_width, width)
+        self.box_predictor = FastRCNNPredictor(width, 1 + classes)
+        if architecture.classifier == "cosine":
+            self.box_predictor.cls_score = CosineClassifier(width, 1 + classes, bias=False)
+        nn.init.normal_(self.box_predictor.cls_score.weight, std=0.01)
+        nn.init.normal_(self.box_predictor.bbox_pred.weight, std=0.001)
+        nn.init.zeros_(self.box_predictor.bbox_pred.bias)
+        self.iou_head = (
+            nn.Sequential(TwoMLPHead(pooled_width, width), nn.Linear(width, 1))
+            if architecture.iou_branch
+            else None
+        )
+
+    def forward(self, features: dict[str, Tensor], proposals: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
+        """(B, P, C, 4) boxes and (B, P, C) scores, before NMS. Padding scores 0."""
+        pooled = self._pool(features, proposals)
+        logits, deltas = self._predict(pooled)
+        scores = logits.softmax(dim=-1)[..., 1:]
+        if self.iou_head:
+            scores = iou_corrected(scores, self._predict_iou(pooled)[..., None])
+        boxes = self._decode(deltas[:, :, 1:], proposals)
+        return clip(boxes, sizes), scores * (area(proposals) > 0)[..., None]
+
+    def losses(self, features: dict[str, Tensor], proposals: Tensor, targets: Targets) -> dict[str, Tensor]:
+        """The terms of L_cls + L_reg + beta * L_IoU (MINI, Eq. 8)."""
+        proposals = torch.cat([proposals, targets.boxes * targets.objects[..., None]], dim=1)
+        matches = match(proposals, targets, background=0.5, foreground=0.5, rescue=False)
+        # Where every class is unlabelled, a box away from the known objects teaches nothing.
+        useful = matches.misplaced | ~targets.unlabelled.all(dim=1, keepdim=True)
+        negative = matches.negative & useful & (area(proposals) > 0)
+        most_positive = self.regions // 4
+        places, real = sample(matches.positive, negative, self.regions, most_positive)
+        boxes, positive = take(proposals, places), take(matches.positive, places) & real
+        target = take(matches.target, places)
+        labels, wanted = take(targets.labels, target) * positive, take(targets.boxes, target)
+
+        pooled = self._pool(features, boxes)
+        logits, deltas = self._predict(pooled)
+        unsure = ~(positive | take(matches.misplaced, places))
+        also_right = pad(unsure[..., None] & targets.unlabelled[:, None], (1, 0))
+        errors = class_errors(logits, one_hot(labels, logits.shape[-1]).bool() | also_right)
+        own_deltas = deltas.take_along_dim(labels[..., None, None], dim=2)
+        count = real.sum().clamp(min=1)
+        losses = {
+            "class": (errors * real).sum() / count,
+            "box": regression_loss(self.coder, own_deltas[:, :, 0], boxes, wanted, positive) / count,
+        }
+        if self.iou_head:
+            front = (slice(None), slice(most_positive))  # the positives come first
+            reached = paired_iou(self._decode(own_deltas.detach(), boxes)[:, :, 0], wanted)
+            misses = (self._predict_iou(pooled[front]) - reached[front]).square() * positive[front]
+            losses["IoU"] = BETA * misses.sum() / positive.sum().clamp(min=1)
+        return losses
+
+    def _pool(self, features: dict[str, Tensor], boxes: Tensor) -> Tensor:
+        """(B, P, channels, 7, 7), once for both branches."""
+        padded_size = tuple(4 * side for side in features["0"].shape[-2:])
+        maps = {level: values.float() for level, values in features.items()}
+        pooled: Tensor = self.box_roi_pool(maps, list(boxes), [padded_size])
+        return pooled.view(*boxes.shape[:2], *pooled.shape[1:])
+
+    def _predict(self, pooled: Tensor) -> tuple[Tensor, Tensor]:
+        """(B, P, 1 + C) logits and (B, P, 1 + C, 4) deltas."""
+        hidden = self.box_head(pooled.flatten(0, 1))
+        with torch.autocast(hidden.device.type, enabled=False):
+            logits, deltas = self.box_predictor(hidden.float())
+        return logits.view(*pooled.shape[:2], -1), deltas.view(*pooled.shape[:2], -1, 4)
+
+    def _predict_iou(self, pooled: Tensor) -> Tensor:
+        assert self.iou_head
+        ious: Tensor = self.iou_head(pooled.flatten(0, 1)).float().sigmoid()
+        return ious.view(pooled.shape[:2])
+
+    def _decode(self, deltas: Tensor, boxes: Tensor) -> Tensor:
+        moved: Tensor = self.coder.decode_single(deltas.flatten(0, 1).flatten(1), boxes.flatten(0, 1))
+        return moved.view_as(deltas)
