@@ -14,6 +14,7 @@ from statistics import fmean
 
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
+
 from sets import find_sets, minictl, print_header, print_machine, print_row
 
 FIGURES = ("ap50", "ap", "precision", "recall", "f1")

@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any
 from minictl.errors import MinictlError
 
 if TYPE_CHECKING:
+    from minictl.browsing.opening import browse
     from minictl.evaluation.prediction import predict
     from minictl.evaluation.scoring import evaluate
+    from minictl.exporting.exporting import export
     from minictl.mining.pipeline import mine, prototypes
     from minictl.mining.publishing import threshold
     from minictl.training.retraining import retrain
@@ -20,10 +22,22 @@ if TYPE_CHECKING:
 __path__ = extend_path(__path__, __name__)
 
 __version__ = "0.1.0"
-__all__ = ["MinictlError", "evaluate", "mine", "predict", "prototypes", "retrain", "threshold"]
+__all__ = [
+    "MinictlError",
+    "browse",
+    "evaluate",
+    "export",
+    "mine",
+    "predict",
+    "prototypes",
+    "retrain",
+    "threshold",
+]
 
 # Imported at first use, so that `minictl --help` loads none of them.
 _HOMES = {
+    "browse": "minictl.browsing.opening",
+    "export": "minictl.exporting.exporting",
     "evaluate": "minictl.evaluation.scoring",
     "mine": "minictl.mining.pipeline",
     "prototypes": "minictl.mining.pipeline",

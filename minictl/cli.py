@@ -8,7 +8,9 @@ from typing import Any
 import click
 
 from minictl import __version__
+from minictl.commands.browse import browse
 from minictl.commands.eval import evaluate
+from minictl.commands.export import export
 from minictl.commands.mine import mine
 from minictl.commands.predict import predict
 from minictl.commands.prototypes import prototypes
@@ -51,7 +53,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[mine, retrain, evaluate, predict, threshold, prototypes],
+    commands=[mine, browse, retrain, evaluate, predict, export, threshold, prototypes],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="minictl")

@@ -2,6 +2,7 @@
 
 import filecmp
 import os
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -131,6 +132,12 @@ class Run:
             if new and all(path == lock_file for path in self.folder.iterdir()):
                 lock_file.unlink(missing_ok=True)
                 self.folder.rmdir()
+
+    def birthmark(self) -> str:
+        """Tells this run from an earlier one in a folder of the same name."""
+        if not (mark := self.folder / ".id").exists():
+            write_bytes(mark, uuid.uuid4().hex.encode())
+        return mark.read_text()
 
     def set_model_aside(self, unless_same_as: Path) -> None:
         """Copy the trained model to the next free name, before a new one takes its place."""

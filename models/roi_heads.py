@@ -5,10 +5,11 @@ B: images.  P: proposals.  C: classes.  Background is row 0 of the classifier.
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear, normalize, one_hot, pad
+from torch.nn.functional import linear, normalize, pad
 from torchvision.models.detection._utils import BoxCoder
 from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHead
 from torchvision.ops import MultiScaleRoIAlign
+from torchvision.ops.poolers import LevelMapper
 
 from minictl.models.architecture import Architecture
 from minictl.models.geometry import area, clip, paired_iou, take
@@ -39,6 +40,11 @@ class RoIHeads(nn.Module):
         self.regions = architecture.regions
         self.coder = BoxCoder((10.0, 10.0, 5.0, 5.0))
         self.box_roi_pool = MultiScaleRoIAlign(["0", "1", "2", "3"], CELLS, architecture.samples)
+        # Left to itself it would guess these from the first batch's sizes.
+        self.box_roi_pool.scales, self.box_roi_pool.map_levels = (
+            [1 / 4, 1 / 8, 1 / 16, 1 / 32],
+            LevelMapper(2, 5),
+        )
         self.box_head = TwoMLPHead(pooled_width, width)
         self.box_predictor = FastRCNNPredictor(width, 1 + classes)
         if architecture.classifier == "cosine":
@@ -78,8 +84,11 @@ class RoIHeads(nn.Module):
         pooled = self._pool(features, boxes)
         logits, deltas = self._predict(pooled)
         unsure = ~(positive | take(matches.misplaced, places))
-        also_right = pad(unsure[..., None] & targets.unlabelled[:, None], (1, 0))
-        errors = class_errors(logits, one_hot(labels, logits.shape[-1]).bool() | also_right)
+        background = pad(unsure[..., None] & targets.unlabelled[:, None], (1, 0), value=True)
+        errors = class_errors(logits, background).lerp(
+            class_errors(logits, labels[..., None] == torch.arange(logits.shape[-1], device=labels.device)),
+            take(targets.trust, target) * positive,
+        )
         own_deltas = deltas.take_along_dim(labels[..., None, None], dim=2)
         count = real.sum().clamp(min=1)
         losses = {
@@ -95,9 +104,8 @@ class RoIHeads(nn.Module):
 
     def _pool(self, features: dict[str, Tensor], boxes: Tensor) -> Tensor:
         """(B, P, channels, 7, 7), once for both branches."""
-        padded_size = tuple(4 * side for side in features["0"].shape[-2:])
         maps = {level: values.float() for level, values in features.items()}
-        pooled: Tensor = self.box_roi_pool(maps, list(boxes), [padded_size])
+        pooled: Tensor = self.box_roi_pool(maps, list(boxes), [])
         return pooled.view(*boxes.shape[:2], *pooled.shape[1:])
 
     def _predict(self, pooled: Tensor) -> tuple[Tensor, Tensor]:

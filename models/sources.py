@@ -12,4 +12,5 @@ class Source(IntEnum):
     DOUBTFUL = 3  # perhaps an object, so neither that nor background
     REJECTED = 4  # like a doubtful one, and the teacher may not bring it back
     CROWD = 5  # nothing inside it is background
-    PADDING = 6
+    WEAK = 6  # a candidate far under its threshold: background, unless the teacher is sure of it
+    PADDING = 7

@@ -20,6 +20,7 @@ class Targets:
     boxes: Tensor  # (B, N, 4) corners in the batch's pixels
     labels: Tensor  # (B, N)
     sources: Tensor  # (B, N)
+    trust: Tensor  # (B, N): the probability to teach for an object's class. The rest goes to background
     unlabelled: Tensor  # (B, C): the classes that an image may hold without a box
 
     @property

@@ -1,3 +1,5 @@
+import sys
+from contextlib import redirect_stdout
 from typing import Any
 
 import click
@@ -5,6 +7,7 @@ import click
 import minictl
 from minictl import defaults
 from minictl.commands import options, output
+from minictl.commands.browse import open_app
 
 
 @click.command()
@@ -17,10 +20,11 @@ from minictl.commands import options, output
     "--co-mining/--no-co-mining", default=None, help="Calibrate the scores (MINI, Eq. 4).  [default: on]"
 )
 @click.option("--sample", type=int, metavar="N", help="Try N images first. The full run reuses the work.")
+@click.option("--browse", is_flag=True, help="Open the result in the FiftyOne App.")
 @options.selection
 @options.learning
 @options.common
-def mine(as_json: bool, **given: Any) -> None:
+def mine(as_json: bool, browse: bool, **given: Any) -> None:
     """Find every instance of the shots' classes in the images.
 
     The run remembers its options, so a second call needs only what has changed.
@@ -35,3 +39,6 @@ def mine(as_json: bool, **given: Any) -> None:
         output.show_json(summary)
     else:
         output.show_mining(summary, given["run"])
+    if browse:
+        with redirect_stdout(sys.stderr if as_json else sys.stdout):
+            open_app(False, run=given["run"])

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from minictl.data.boxes import Boxes
+from minictl.data.boxes import Boxes, Floats
 from minictl.data.coco_geometry import read_corners, read_number
 from minictl.data.dataset import Category, Dataset, Entry, Id
 from minictl.errors import MinictlError
@@ -30,7 +30,27 @@ def read_coco(path: Path, *, results_for: Dataset | None = None) -> Dataset:
     With `results_for` the file holds predictions for that dataset: each box needs a score, and the
     file may be a bare list of results that uses the dataset's ids.
     """
-    document = _decode(path)
+    return _parse(path, _decode(path, _without_mask), results_for)[0]
+
+
+def read_records(path: Path) -> tuple[Record, dict[str, tuple[Entry, list[Record]]]]:
+    """The whole document, masks and all; and by id each image with its annotations, whose ids are made to agree."""
+    document = _decode(path, None)
+    dataset, rows = _parse(path, document, None)
+    records: list[list[Record]] = [[] for _ in dataset.entries]
+    for record, (image, label) in zip(
+        document.get("annotations") or [], rows[:, :2].astype(int).tolist(), strict=True
+    ):
+        records[image].append(
+            record | {"image_id": dataset.entries[image].id, "category_id": dataset.classes[label].id}
+        )
+    return document, {
+        str(entry.id): (entry, own) for entry, own in zip(dataset.entries, records, strict=True)
+    }
+
+
+def _parse(path: Path, document: Any, results_for: Dataset | None) -> tuple[Dataset, Floats]:
+    """The dataset, and a row for each annotation in the file's order: image, class, score, crowd and corners."""
     if results_for and isinstance(document, list):
         document = {
             "images": [{"id": entry.id, "file_name": entry.name} for entry in results_for.entries],
@@ -68,15 +88,15 @@ def read_coco(path: Path, *, results_for: Dataset | None = None) -> Dataset:
         log.warning(f'{path} names no class, so its boxes are all called "{DEFAULT_CLASS.name}".')
         categories = [DEFAULT_CLASS]
 
-    rows = rows[rows[:, 0].argsort(kind="stable")]
-    boxes = Boxes(rows[:, 4:], rows[:, 1].astype(np.int64), rows[:, 2], rows[:, 3] > 0)
+    grouped = rows[rows[:, 0].argsort(kind="stable")]
+    boxes = Boxes(grouped[:, 4:], grouped[:, 1].astype(np.int64), grouped[:, 2], grouped[:, 3] > 0)
     _refuse_normalised(path, boxes)
-    starts = rows[:, 0].searchsorted(np.arange(len(sizes) + 1))
+    starts = grouped[:, 0].searchsorted(np.arange(len(sizes) + 1))
     entries = [
         Entry(images.records[index]["id"], name, sizes[index], boxes[starts[index] : starts[index + 1]])
         for name, index in images.names.items()
     ]
-    return Dataset(path, categories, entries)
+    return Dataset(path, categories, entries), rows
 
 
 class _Table:
@@ -107,11 +127,11 @@ class _Table:
         return self._places[str(wanted)]
 
 
-def _decode(path: Path) -> Any:
+def _decode(path: Path, hook: Callable[[Record], Record] | None) -> Any:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise MinictlError(f"{path} is over the limit of {MAX_BYTES >> 30} GiB. Split it.")
-        return json.loads(path.read_bytes(), object_hook=_without_mask)
+        return json.loads(path.read_bytes(), object_hook=hook)
     except OSError as error:
         raise MinictlError(
             f"Cannot read {path}: {error.strerror}. Give the path of a COCO JSON file."

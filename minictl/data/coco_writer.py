@@ -15,7 +15,9 @@ Record = dict[str, Any]
 OPENING = b'{"info":{"description":"Model-labelled by minictl"},"licenses":[]'
 
 
-def write_coco(path: Path, classes: Sequence[Category], entries: Callable[[], Iterable[Entry]]) -> None:
+def write_coco(
+    path: Path, classes: Sequence[Category], entries: Callable[[], Iterable[Entry]], opening: bytes = OPENING
+) -> None:
     """Stream a COCO file with scores. `entries` is called twice, so they need never all be in memory."""
     ids = count(1)
     sections: dict[str, Iterable[list[Record]]] = {
@@ -24,7 +26,7 @@ def write_coco(path: Path, classes: Sequence[Category], entries: Callable[[], It
         "annotations": (annotations(entry, classes, ids) for entry in entries()),
     }
     with path.open("wb") as file:
-        file.write(OPENING)
+        file.write(opening)
         for section, groups in sections.items():
             file.write(f',\n"{section}":['.encode())
             for index, records in enumerate(filter(None, groups)):
@@ -70,11 +72,13 @@ def complete_ids(given: Sequence[Id | None], reserved: Iterable[Id] = ()) -> lis
     return [next(free) if id is None else id for id in given]
 
 
-def join_classes(base: Sequence[Category], novel: Sequence[Category]) -> list[Category]:
+def join_classes(
+    base: Sequence[Category], novel: Sequence[Category], avoid: Sequence[Id] = ()
+) -> list[Category]:
     """The base classes, then the new ones among the novel, with another id where theirs is taken."""
     names, ids = {category.name for category in base}, [category.id for category in base]
     new = [category for category in novel if category.name not in names]
-    taken = set(map(str, ids))
+    taken = set(map(str, [*ids, *avoid]))
     new_ids = complete_ids([None if str(category.id) in taken else category.id for category in new], ids)
     return [*base, *(Category(id, category.name) for id, category in zip(new_ids, new, strict=True))]
 

@@ -26,7 +26,7 @@ def crop_jpeg(picture: Image.Image, box: Sequence[float]) -> bytes:
     return as_jpeg(crop)
 
 
-def as_jpeg(picture: Image.Image) -> bytes:
+def as_jpeg(picture: Image.Image, quality: int = 82) -> bytes:
     buffer = io.BytesIO()
-    picture.save(buffer, "JPEG", quality=82)
+    picture.save(buffer, "JPEG", quality=quality)
     return buffer.getvalue()

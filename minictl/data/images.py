@@ -18,6 +18,7 @@ MAX_PIXELS = 178_000_000  # where Pillow, too, refuses
 
 # Formats are told by content. Naming them keeps out those that run other programs, such as EPS.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "AVIF", "JPEG2000", "PPM", "TIFF")
+PLAIN_SUFFIXES = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG", ".webp": "WEBP", ".bmp": "BMP"}
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 PNG_SIGNATURE = b"\x89PNG"
 PNG_DEPTH_AT = 24
@@ -75,6 +76,16 @@ def is_unchanged(image: ImageFile) -> bool:
         return inspect_image(image.path, image.name).digest == image.digest
     except BrokenImageError:
         return False
+
+
+def is_plain(image: ImageFile, *, rotated_jpeg: bool = False) -> bool:
+    """Whether any program sees in the file the pixels that we see. Browsers turn a `rotated_jpeg` as we do."""
+    kind = PLAIN_SUFFIXES.get(image.path.suffix.lower())
+    if image.deep or not kind or (image.orientation != 1 and not (rotated_jpeg and kind == "JPEG")):
+        return False
+    with _reading(image.path), Image.open(image.path, formats=FORMATS) as file:
+        same_kind = file.format == kind or (file.format, kind) == ("MPO", "JPEG")
+        return same_kind and file.mode in ("RGB", "L", "P") and not file.has_transparency_data
 
 
 def read_image(image: ImageFile, intensities: IntensityRange | None = None, shrink: float = 1) -> Image.Image:

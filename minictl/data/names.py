@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from logging import getLogger
 from pathlib import Path
 from urllib.parse import unquote
@@ -104,6 +105,22 @@ def locate(dataset: Dataset, listed: dict[Path, str]) -> list[Path | None]:
         paths[index] = path
     if guessed:
         log.info(f"{dataset.source}: images were found by the end of their path: {some(guessed, 1)}.")
+    return paths
+
+
+def find_images(dataset: Dataset, listed: dict[Path, str]) -> dict[int, Path]:
+    """The file of each of a dataset's images: among the listed ones, else beside its file."""
+    files = [(str(path), name) for path, name in listed.items()]
+    paths = {index: Path(files[place][0]) for index, place in match_files(dataset, files).items()}
+    rest = [index for index in range(len(dataset.entries)) if index not in paths]
+    beside = locate(replace(dataset, entries=[dataset.entries[index] for index in rest]), {})
+    paths |= {index: path for index, path in zip(rest, beside, strict=True) if path}
+    lost = [entry for index, entry in enumerate(dataset.entries) if index not in paths]
+    if not paths or any(len(entry.boxes) for entry in lost):
+        raise MinictlError(
+            f"{dataset.source}: {len(lost)} of its {len(dataset.entries)} images cannot be found: "
+            f"{some(entry.name for entry in lost)}. Give their folders with --images."
+        )
     return paths
 
 

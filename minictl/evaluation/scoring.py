@@ -16,7 +16,7 @@ from minictl.data.dataset import Category, Dataset, places
 from minictl.data.labels import BoxFrame, refuse_misplaced, upright_boxes
 from minictl.errors import MinictlError, some
 from minictl.evaluation.coco_metrics import coco_ap, hits_and_false_alarms
-from minictl.evaluation.sources import Answer, Source, from_file, from_run
+from minictl.evaluation.sources import Answer, Source, from_file, from_run, refuse_other_classes
 from minictl.evaluation.voc07 import voc07_ap50
 from minictl.mining.job import absolute, folders
 from minictl.mining.lesson import read_lesson
@@ -95,13 +95,7 @@ def evaluate(
         for c, place in zip(dataset.classes, places(dataset.classes, source.classes), strict=True)
         if place >= 0
     ]
-    if not scored:
-        raise MinictlError(
-            f"{dataset.source} shares no class with {source.description}: one has "
-            f"{some((c.name for c in dataset.classes), 8)}, "
-            f"the other {some((c.name for c in source.classes), 8)}. "
-            "Classes are matched by name: spell them alike."
-        )
+    refuse_other_classes(dataset, source)
     if silent := [entry.name for index, entry in enumerate(dataset.entries) if index not in source.answers]:
         log.warning(
             f"{len(silent)} of the truth's images have no predictions, and count as missed: {some(silent)}."

@@ -1,16 +1,16 @@
 """Where the boxes that are scored come from: a file, the run's candidates, or the starter, run now."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from logging import getLogger
 from pathlib import Path
 
 from minictl.data.boxes import Boxes
 from minictl.data.coco import read_coco
-from minictl.data.dataset import Category, Dataset
+from minictl.data.dataset import Category, Dataset, places
 from minictl.data.folders import inspect_images, list_images
 from minictl.data.given import given_by_image
-from minictl.data.names import locate, match_files, match_names
+from minictl.data.names import find_images, match_names
 from minictl.errors import MinictlError, some
 from minictl.evaluation.prediction import Predictor
 from minictl.mining.publishing import current_selection
@@ -53,6 +53,15 @@ def from_file(truth: Dataset, path: Path) -> Source:
     return Source(str(path), predictions.classes, {i: Answer(e.boxes, e.size) for i, e in entries.items()})
 
 
+def refuse_other_classes(truth: Dataset, source: Source) -> None:
+    if max(places(truth.classes, source.classes), default=-1) < 0:
+        theirs, ours = (some((c.name for c in side.classes), 8) for side in (truth, source))
+        raise MinictlError(
+            f"{truth.source} shares no class with {source.description}: one has {theirs}, the other {ours}. "
+            "Classes are matched by name: spell them alike."
+        )
+
+
 def from_run(
     truth: Dataset, run: Run, roots: Sequence[Path], detector: PathLike | None, device: str | None
 ) -> Source:
@@ -73,7 +82,7 @@ def from_run(
 
     remembered = [root for root in map(Path, record.settings.images) if root.is_dir()]
     listed = list_images(roots) if roots else names | (list_images(remembered) if remembered else {})
-    paths = _find(truth, listed)
+    paths = find_images(truth, listed)
     if (
         answers
         and not detector
@@ -90,22 +99,6 @@ def from_run(
     return _predicted(Predictor(run, detector), paths, device)
 
 
-def _find(truth: Dataset, listed: dict[Path, str]) -> dict[int, Path]:
-    """The file of each of the truth's images: among the listed ones, else beside the truth."""
-    files = [(str(path), name) for path, name in listed.items()]
-    paths = {index: Path(files[place][0]) for index, place in match_files(truth, files).items()}
-    rest = [index for index in range(len(truth.entries)) if index not in paths]
-    beside = locate(replace(truth, entries=[truth.entries[index] for index in rest]), {})
-    paths |= {index: path for index, path in zip(rest, beside, strict=True) if path}
-    lost = [entry for index, entry in enumerate(truth.entries) if index not in paths]
-    if not paths or any(len(entry.boxes) for entry in lost):
-        raise MinictlError(
-            f"{truth.source}: {len(lost)} of its {len(truth.entries)} images are not in the run and "
-            f"cannot be found: {some(entry.name for entry in lost)}. Give their folders with --images."
-        )
-    return paths
-
-
 def _predicted(predictor: Predictor, paths: dict[int, Path], device: str | None) -> Source:
     images, card = inspect_images({path: path.name for path in paths.values()}).images, predictor.card
     log.info(f"Predicting on {len(images):,} image(s) with {predictor.file}.")
@@ -120,5 +113,10 @@ def _predicted(predictor: Predictor, paths: dict[int, Path], device: str | None)
     covered = {index: answers[path] for index, path in paths.items() if path in answers}
     novel = card.novel if card else [category.name for category in predictor.classes]
     return Source(
-        f"new predictions by {predictor.file}", predictor.classes, covered, novel, card.key if card else None, seen
+        f"new predictions by {predictor.file}",
+        predictor.classes,
+        covered,
+        novel,
+        card.key if card else None,
+        seen,
     )

@@ -75,6 +75,7 @@ def new_settings(old: Settings, images: PathLike | Sequence[PathLike] | None, **
 
 
 def read_job(run: Run, settings: Settings, *, fresh: bool) -> Job:
+    review = read_review(run)
     if not settings.shots and not settings.prototypes:
         if not run.drawn_shots.exists():
             raise MinictlError(
@@ -90,7 +91,7 @@ def read_job(run: Run, settings: Settings, *, fresh: bool) -> Job:
     )
     if settings.detector:
         _refuse_other_classes(Path(settings.detector), teacher.classes)
-    review, pool = read_review(run), inspect_images(listed)
+    pool = inspect_images(listed)
     if pool.images and not fresh:
         _refuse_unrelated(run, pool)
     annotations = Labels()

@@ -1,8 +1,9 @@
 """review.json: a person's decisions, by image content, box and class name, so that they outlive any re-mining."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
@@ -45,6 +46,7 @@ class Reviewed:
 
 
 UNREVIEWED = Reviewed(Boxes.of(), Boxes.of())
+SAVERS: dict[tuple[Path, str], Callable[[], object]] = {}  # of this process's open datasets, by run and kind
 
 
 def by_image(decisions: Iterable[Decision], classes: Sequence[Category]) -> dict[str, Reviewed]:
@@ -64,7 +66,19 @@ def by_image(decisions: Iterable[Decision], classes: Sequence[Category]) -> dict
     }
 
 
+def save_open_datasets(run: Run) -> None:
+    """In a notebook, a tag that was set a moment ago must count in the next call."""
+    for (folder, _), save in list(SAVERS.items()):
+        if folder == run.folder.resolve():
+            save()
+
+
 def read_review(run: Run) -> list[Decision]:
+    save_open_datasets(run)
+    return _read(run)
+
+
+def _read(run: Run) -> list[Decision]:
     if not run.review.exists():
         return []
     try:
@@ -81,7 +95,7 @@ def amend_review(run: Run, withdrawn: Iterable[Decision], made: Iterable[Decisio
     with FileLock(run.folder / ".review.lock"):
         new = {_subject(decision): decision for decision in made}
         gone = set(withdrawn)
-        decisions = {_subject(old): old for old in read_review(run) if old not in gone} | new
+        decisions = {_subject(old): old for old in _read(run) if old not in gone} | new
         lines = b",\n".join(map(msgspec.json.encode, decisions.values()))
         write_bytes(run.review, b'{"format":%d,"decisions":[\n%b\n]}\n' % (FORMAT, lines))
 

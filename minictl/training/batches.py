@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from minictl.data.boxes import Boxes
-from minictl.data.images import IntensityRange, read_image
+from minictl.data.images import read_image
 from minictl.models.faster_rcnn import padded
 from minictl.models.sources import Source
 from minictl.models.targets import Targets
@@ -22,7 +22,7 @@ from minictl.training.presets import Plan
 from minictl.training.sampling import Sampler, repeat_factors
 
 LEAST_VISIBLE = 0.5  # an object that a crop cuts more than this becomes an ignore region
-ON_AN_OBJECT = 0.5  # the share of crops that are centred near one
+ON_AN_OBJECT = 0.7  # the share of crops that are centred near one
 
 
 @dataclass(frozen=True)
@@ -42,9 +42,7 @@ def batches(
     sampler = Sampler(weights, plan.batch, plan.seed)
 
     def view(draw: tuple[int, int]) -> tuple[Tensor, Example]:
-        return weak_view(
-            data.examples[draw[1]], plan, data.intensities, np.random.default_rng([plan.seed, draw[0]])
-        )
+        return weak_view(data.examples[draw[1]], plan, data, np.random.default_rng([plan.seed, draw[0]]))
 
     draws = (draw for step in range(start, plan.iterations) for draw in sampler.draws(step))
     views = in_workers(view, draws, ahead=plan.batch + WORKERS)
@@ -53,15 +51,15 @@ def batches(
 
 
 def weak_view(
-    example: Example, plan: Plan, intensities: IntensityRange | None, random: np.random.Generator
+    example: Example, plan: Plan, data: TrainingSet, random: np.random.Generator
 ) -> tuple[Tensor, Example]:
     """(3, h, w) bytes, and the example with its boxes in those pixels."""
     size = np.array(plan.scale.resized(example.image.size, np.exp(random.uniform(*np.log(plan.zoom)))))
     factors = np.tile(size / example.image.size, 2)
     window = np.minimum(size, plan.crop or size)
-    corner = (_centre(example, random) * size - window / 2).round().clip(0, size - window)
+    corner = (_centre(example, data.counts, random) * size - window / 2).round().clip(0, size - window)
 
-    picture = read_image(example.image, intensities, shrink=max(1, 1 / factors.max()))
+    picture = read_image(example.image, data.intensities, shrink=max(1, 1 / factors.max()))
     region = np.concatenate([corner, corner + window]) / np.tile(size, 2) * np.tile(picture.size, 2)
     pixels = np.array(
         picture.resize(tuple(window.tolist()), Image.Resampling.BICUBIC, tuple(region.tolist()))
@@ -80,13 +78,13 @@ def weak_view(
     )
 
 
-def _centre(example: Example, random: np.random.Generator) -> NDArray[np.float64]:
-    """Where to crop, in 0..1: anywhere, or near an object, with each of the image's classes as likely."""
+def _centre(example: Example, counts: NDArray[np.int64], random: np.random.Generator) -> NDArray[np.float64]:
+    """Where to crop, in 0..1: anywhere, or near an object, the likelier the rarer its class is."""
     objects: Boxes = example.objects
     if not len(objects) or not (example.unlabelled.all() or random.random() < ON_AN_OBJECT):
         return random.random(2)
-    own = objects.xyxy[objects.labels == random.choice(np.unique(objects.labels))]
-    x1, y1, x2, y2 = own[random.integers(len(own))]
+    weights = 1 / counts[objects.labels]
+    x1, y1, x2, y2 = random.choice(objects.xyxy, p=weights / weights.sum())
     return random.uniform((x1, y1), (x2, y2)) / example.image.size
 
 
@@ -103,6 +101,7 @@ def _collate(views: Sequence[tuple[Tensor, Example]], device: torch.device) -> B
         column([example.boxes.xyxy for example in examples], 0).float(),
         column([example.boxes.labels + 1 for example in examples], 0),
         column([example.sources for example in examples], Source.PADDING),
+        column([example.boxes.scores for example in examples], 0).float(),
         torch.from_numpy(np.stack([example.unlabelled for example in examples])),
     )
     return Batch(pixels.to(device), sizes.to(device), targets.to(device))

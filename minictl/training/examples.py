@@ -1,7 +1,8 @@
 """The training set: each image with its base labels, shots, mined boxes and ignore regions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,10 +15,12 @@ from minictl.data.given import Given, given_by_image
 from minictl.data.images import ImageFile, IntensityRange
 from minictl.hashing import fingerprint
 from minictl.mining.lesson import shot_images
-from minictl.mining.selection import Selection
+from minictl.mining.selection import Selection, Verdicts
 from minictl.models.sources import Source
 
 DOUBT_FROM = 0.7  # a candidate is doubtful from this share of its class's threshold
+WEAK_FROM = 0.4
+LEAST_TRUST = 0.6  # in a box that is just over its threshold. It is 1 from 1.4 times the threshold
 SAME_BOX_IOU = 0.7  # two mined boxes this close are one object, whatever their classes
 PART_IOU = 0.25  # a doubtful box this close to an object of its class is a bad box of that object
 
@@ -25,7 +28,7 @@ PART_IOU = 0.25  # a doubtful box this close to an object of its class is a bad 
 @dataclass(frozen=True, slots=True)
 class Example:
     image: ImageFile
-    boxes: Boxes
+    boxes: Boxes  # their scores say how far to trust them
     sources: NDArray[np.int64]  # (N,) the `Source` of each box
     unlabelled: NDArray[np.bool_]  # (C,) the classes that the image may hold without a box
 
@@ -42,12 +45,20 @@ class TrainingSet:
     given: list[Given]
     intensities: IntensityRange | None
 
+    @cached_property
+    def counts(self) -> NDArray[np.int64]:
+        """(C,) the objects of each class."""
+        return np.bincount(
+            np.concatenate([e.objects.labels for e in self.examples]), minlength=len(self.classes)
+        )
+
     @property
     def key(self) -> str:
         """A hash of all that it teaches."""
         images = [
             fingerprint(
-                e.image.digest, [a.tolist() for a in (e.boxes.xyxy, e.boxes.labels, e.sources, e.unlabelled)]
+                e.image.digest,
+                [a.tolist() for a in (e.boxes.xyxy, e.boxes.labels, e.boxes.scores, e.sources, e.unlabelled)],
             )
             for e in self.examples
         ]
@@ -79,14 +90,8 @@ def training_set(selection: Selection, *, shots_only: bool, careful: bool) -> Tr
             Source.CROWD: labels[labels.crowd],
         }
         if not shots_only:
-            kept = _distinct(verdicts.kept, cuts)
-            groups |= {
-                Source.OFFLINE: kept.relabelled(from_novel),
-                Source.DOUBTFUL: _doubtful(verdicts.left_out, Boxes.join([kept, own]), cuts).relabelled(
-                    from_novel
-                ),
-                Source.REJECTED: verdicts.rejected.relabelled(from_novel),
-            }
+            by_source = _mined(verdicts, own, cuts, careful)
+            groups |= {source: boxes.relabelled(from_novel) for source, boxes in by_source.items()}
         if not shots_only or len(groups[Source.LABEL]):
             examples.append(example(mined.image, groups, np.where(novel, shots_only, not mined.listed)))
     refuse_changed([one.image for one in examples])
@@ -103,19 +108,27 @@ def training_set(selection: Selection, *, shots_only: bool, careful: bool) -> Tr
     return TrainingSet(classes, novel, examples, records, lesson.intensities)
 
 
-_IGNORED = (Source.DOUBTFUL, Source.REJECTED)
+_IGNORED = (Source.DOUBTFUL, Source.REJECTED, Source.WEAK)
 
 
 def _union(first: Boxes, second: Boxes) -> Boxes:
     return Boxes.join([first, second[~second.repeats(first)]])
 
 
-def _distinct(kept: Boxes, cuts: NDArray[np.float64]) -> Boxes:
-    """One class for an object that was kept as two: the one in which it stands further over the threshold."""
-    kept = kept[np.argsort(cuts[kept.labels] - kept.scores, kind="stable")]
-    return kept[~np.tril(kept.iou(kept) >= SAME_BOX_IOU, -1).any(axis=1)]
-
-
-def _doubtful(left_out: Boxes, objects: Boxes, cuts: NDArray[np.float64]) -> Boxes:
-    near = left_out[left_out.scores >= DOUBT_FROM * cuts[left_out.labels]]
-    return near[~near.repeats(objects, PART_IOU)]
+def _mined(verdicts: Verdicts, given: Boxes, cuts: NDArray[np.float64], careful: bool) -> dict[Source, Boxes]:
+    """One image's candidates, sorted by how their scores stand to their class's threshold."""
+    kept, rest = (
+        replace(boxes, scores=boxes.scores / np.maximum(cuts[boxes.labels], 1e-6))
+        for boxes in (verdicts.kept, verdicts.left_out)
+    )
+    # An object that was kept as two classes is the one in which it stands further over the threshold.
+    kept = kept[np.argsort(-kept.scores, kind="stable")]
+    kept = kept[~np.tril(kept.iou(kept) >= SAME_BOX_IOU, -1).any(axis=1)]
+    trust = np.minimum(1, LEAST_TRUST + kept.scores - 1) if careful else np.ones(len(kept))
+    rest = rest[~rest.repeats(Boxes.join([kept, given]), PART_IOU)]
+    return {
+        Source.OFFLINE: replace(kept, scores=trust),
+        Source.DOUBTFUL: rest[rest.scores >= DOUBT_FROM],
+        Source.WEAK: rest[(rest.scores >= WEAK_FROM) & (rest.scores < DOUBT_FROM)],
+        Source.REJECTED: verdicts.rejected,
+    }

@@ -59,7 +59,9 @@ class _Budget(Struct, frozen=True):
     learning_rate: float
 
 
-_SMALL = Architecture("resnet18", channels=64, head_width=256, smallest_anchor=16, samples=1, proposals=150, regions=128)
+_SMALL = Architecture(
+    "resnet18", channels=64, head_width=256, smallest_anchor=16, samples=1, proposals=150, regions=128
+)
 _BUDGETS = {
     "cpu": _Budget(_SMALL, (224, 352), 24, 256, 6, (300, 1200), 4e-4),
     "gpu": _Budget(Architecture(smallest_anchor=16), (480, 1024), 40, 512, 16, (600, 30_000), 1.5e-4),

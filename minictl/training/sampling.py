@@ -8,7 +8,7 @@ from minictl.data.boxes import Floats
 from minictl.training.examples import Example
 
 GOLDEN = (5**0.5 - 1) / 2
-LEAST_SHARE = 0.2  # of the images drawn, for each class; less where there are many
+LEAST_SHARE = 1 / 3  # of the images drawn, for each class; less where there are many
 
 
 def repeat_factors(examples: Sequence[Example], classes: int) -> Floats:

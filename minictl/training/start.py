@@ -53,7 +53,9 @@ def from_detector(path: Path, architecture: Architecture, classes: Sequence[Cate
         card = None
     state = load_model(path)[0].state_dict() if card else read_checkpoint(path)
     backbone = _agreed(which_resnet(state, "backbone.body."), architecture.backbone if asked else None, path)
-    stock = replace(architecture, backbone=backbone, channels=256, head_width=1024, smallest_anchor=32, samples=2)
+    stock = replace(
+        architecture, backbone=backbone, channels=256, head_width=1024, smallest_anchor=32, samples=2
+    )
     model = FasterRCNN(card.architecture if card else stock, len(classes))
 
     # The output layers are made anew, and so is an IoU branch where the file has none.

@@ -26,7 +26,7 @@ class RetrainingStep:
         targets, pixels = batch.targets, batch.pixels
         if self.teacher:
             targets = mine_online(
-                self.teacher, batch, self.novel, self.plan.delta, doubts=self.plan.additions
+                self.teacher, batch, self.novel, self.plan.delta, seconded=self.plan.additions
             )
         if self.teacher or self.plan.additions:  # the paper has the strong view in its online stage only
             pixels = StrongView(self.plan)(pixels)

@@ -3,8 +3,6 @@
 B: images.  N: target boxes.  C: classes.
 """
 
-from dataclasses import replace
-
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
@@ -14,10 +12,9 @@ from minictl.models.geometry import iou
 from minictl.models.sources import Source
 from minictl.models.targets import Targets
 from minictl.training.batches import Batch
-from minictl.training.examples import PART_IOU, SAME_BOX_IOU
+from minictl.training.examples import SAME_BOX_IOU
 
 MOST_BOXES = 200
-DOUBT_FROM = 0.5  # the teacher's score from which a box under delta is an ignore region
 
 
 @torch.no_grad()
@@ -29,21 +26,25 @@ def update_ema(teacher: nn.Module, student: nn.Module, rate: float) -> None:
     torch._foreach_lerp_([slow for slow, _ in pairs], [fast for _, fast in pairs], 1 - rate)
 
 
-def mine_online(teacher: FasterRCNN, batch: Batch, novel: Tensor, delta: float, *, doubts: bool) -> Targets:
+def mine_online(teacher: FasterRCNN, batch: Batch, novel: Tensor, delta: float, *, seconded: bool) -> Targets:
     """The batch's targets with the teacher's boxes of the (C,) `novel` classes mingled in (MINI, Eq. 6).
 
-    The offline boxes enter twice: here as proposals, and in `mingle`.
+    The offline boxes enter twice: here as proposals, and in `mingle`. If its boxes must be `seconded`, the
+    teacher adds only what the miner also saw, however faintly. Alone, it learns its own false alarms.
     """
     targets = batch.targets
     offline = targets.boxes * (targets.sources == Source.OFFLINE)[..., None]
     boxes, scores = teacher.score(batch.pixels, batch.sizes, offline)
-    floor = min(DOUBT_FROM, delta) if doubts else delta
-    found = [detections(*image, floor, MOST_BOXES) for image in zip(boxes, scores * novel, strict=True)]
+    found = [detections(*image, delta, MOST_BOXES) for image in zip(boxes, scores * novel, strict=True)]
     boxes, labels, scores = (
         pad_sequence(list(column), batch_first=True) for column in zip(*found, strict=True)
     )
-    sources = torch.where(scores >= delta, Source.ONLINE, Source.DOUBTFUL).where(scores > 0, Source.PADDING)
-    return mingle(targets, replace(targets, boxes=boxes, labels=labels + 1, sources=sources))
+    real = scores > 0
+    if seconded:
+        same_class = labels[..., None] + 1 == targets.labels[:, None]
+        real &= ((iou(boxes, targets.boxes) > NMS_IOU) & same_class).any(dim=2)
+    sources = torch.where(real, Source.ONLINE, Source.PADDING)
+    return mingle(targets, Targets(boxes, labels + 1, sources, real.float(), targets.unlabelled))
 
 
 def mingle(targets: Targets, online: Targets) -> Targets:
@@ -52,9 +53,9 @@ def mingle(targets: Targets, online: Targets) -> Targets:
     Offline scores are on another scale than the teacher's, so each counts as just under delta: a box that
     the teacher is sure of replaces its offline twin, even under another class. A person's label always stays.
     """
-    boxes, labels, sources = (
+    boxes, labels, sources, trust = (
         torch.cat([getattr(part, name) for part in (targets, online)], dim=1)
-        for name in ("boxes", "labels", "sources")
+        for name in ("boxes", "labels", "sources", "trust")
     )
     overlaps, same_class = iou(boxes, boxes), labels[:, :, None] == labels[:, None]
     twins = (overlaps >= SAME_BOX_IOU) | (same_class & (overlaps > NMS_IOU))
@@ -63,6 +64,5 @@ def mingle(targets: Targets, online: Targets) -> Targets:
     sources = sources.masked_fill((sources == Source.ONLINE) & rejected.any(dim=2), Source.PADDING)
     ranks = sources * sources.shape[1] + torch.arange(sources.shape[1], device=sources.device)
     outranked = (ranks[:, :, None] > ranks[:, None]) & (sources <= Source.OFFLINE)[:, None]
-    beaten = (twins & outranked).any(dim=2) & ((sources == Source.ONLINE) | (sources == Source.OFFLINE))
-    beaten |= (outranked & same_class & (overlaps >= PART_IOU)).any(dim=2) & (sources == Source.DOUBTFUL)
-    return Targets(boxes, labels, sources.masked_fill(beaten, Source.PADDING), targets.unlabelled)
+    beaten = (twins & outranked).any(dim=2) & (sources != Source.LABEL) & (sources <= Source.DOUBTFUL)
+    return Targets(boxes, labels, sources.masked_fill(beaten, Source.PADDING), trust, targets.unlabelled)

@@ -150,7 +150,11 @@ class Trainer:
     def _summary(self) -> TrainingSummary:
         labels = np.concatenate([example.boxes.labels for example in self.data.examples])
         sources = np.concatenate([example.sources for example in self.data.examples])
-        kinds = (sources == Source.LABEL, sources == Source.OFFLINE, sources > Source.OFFLINE)
+        kinds = (
+            sources == Source.LABEL,
+            sources == Source.OFFLINE,
+            (sources > Source.OFFLINE) & (sources < Source.WEAK),
+        )
         last = self.state.history[-1]
         return TrainingSummary(
             mode=self.request.mode,

@@ -1,0 +1,1 @@
+"""Taking the labels away, in the forms that other tools read."""

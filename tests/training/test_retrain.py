@@ -1,0 +1,148 @@
+"""Real training, of a small model on small images."""
+
+import shutil
+import time
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import minictl
+from minictl import MinictlError
+from minictl.run import Run
+from minictl.training import loop
+from minictl.training.steps import RetrainingStep
+from minictl.training.summary import read_training
+from scenes import coco, save
+
+SHORT = {"device": "cpu", "iterations": 12, "scale": 64, "batch": 2}
+
+
+def weights(run):
+    return load_file(run / "retrained.safetensors")
+
+
+def test_the_model_alone_finds_its_objects_in_new_images(world, trained, tmp_path, monkeypatch):
+    model = shutil.copy(trained / "retrained.safetensors", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    assert minictl.predict(world.new, "boxes.json", detector=model).images == 2
+    assert minictl.evaluate(world.new_truth, predictions="boxes.json").mean.ap50 > 0.8
+    assert not (tmp_path / "minictl-run").exists()
+
+
+def test_the_teacher_takes_over_and_the_logs_and_report_show_it(world, trained):
+    training = read_training(Run(trained))
+    assert training.history[0].online_share == 0 < training.history[-1].online_share
+    events = EventAccumulator(training.summary.logs).Reload().Scalars("loss/total")
+    assert [event.value for event in events] == pytest.approx([window.loss for window in training.history])
+    assert events[-1].value < events[0].value / 2
+    minictl.evaluate(world.new_truth, images=world.new, run=trained)
+    assert "On new.json" in (trained / "report.html").read_text()
+
+
+def test_eval_says_when_the_model_has_seen_the_truth(world, trained, caplog):
+    minictl.evaluate(world.truth, detector=trained / "retrained.safetensors", run=trained)
+    assert "trained on 6 of these 6 images" in caplog.text
+
+
+def test_predict_writes_over_no_file_of_the_users(world, trained):
+    with pytest.raises(MinictlError, match="would be lost"):
+        minictl.predict(world.new, world.new_truth, run=trained)
+
+
+def test_the_model_mines_a_second_round(world, trained, run):
+    scores = []
+    for co_mining in (True, False):
+        minictl.mine(detector=trained / "retrained.safetensors", co_mining=co_mining, run=run)
+        assert minictl.evaluate(world.truth, run=run).mean.ap50 > 0.8
+        scores.append((run / "candidates.json").read_bytes())
+    assert scores[0] != scores[1]
+
+
+def test_a_model_of_other_classes_is_refused(world, trained, run, tmp_path):
+    shots = save(
+        tmp_path / "dogs.json", coco({"0.jpg": [("dog", [9, 9, 50, 50])]}, [{"id": 1, "name": "dog"}])
+    )
+    with pytest.raises(MinictlError, match="made for coin, cat, and knows no dog"):
+        minictl.mine(shots=shots, detector=trained / "retrained.safetensors", run=run)
+
+
+def test_init_keeps_the_classes_rows_and_base_and_novel_are_scored_apart(world, trained, run, tmp_path):
+    cats = coco({name: own[2:] for name, own in world.objects.items()}, [{"id": 3, "name": "cat"}])
+    coins = save(tmp_path / "coins.json", coco({"0.jpg": world.objects["0.jpg"][:2]}))
+    minictl.mine(shots=coins, annotations=save(tmp_path / "cats.json", cats), run=run)
+    summary = minictl.retrain(
+        run=run, init=trained / "retrained.safetensors", device="cpu", iterations=2, scale=128
+    )
+    assert [(row.name, row.novel) for row in summary.classes] == [("cat", False), ("coin", True)]
+    groups = minictl.evaluate(world.new_truth, images=world.new, run=run).groups
+    assert min(groups["base"].ap50, groups["novel"].ap50) > 0.7
+
+
+def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(run, tmp_path, launch):
+    unbroken = shutil.copytree(run, tmp_path / "unbroken")
+    minictl.retrain(run=unbroken, **SHORT)
+    process = launch("retrain", "--run", run, *(f"--{name}={value}" for name, value in SHORT.items()))
+    while not list(run.glob("checkpoints/warm-up-*")) and process.poll() is None:
+        time.sleep(0.01)
+    process.kill()
+    process.wait()
+    assert not (run / "retrained.safetensors").exists()
+    minictl.retrain(run=run, **SHORT)
+    torch.testing.assert_close(weights(run), weights(unbroken), rtol=0, atol=0)
+
+
+def test_an_earlier_model_is_kept_and_the_warm_up_is_shared(run, caplog):
+    caplog.set_level("INFO", "minictl")
+    minictl.retrain(run=run, **SHORT)
+    first = (run / "retrained.safetensors").read_bytes()
+    minictl.retrain(run=run, online=False, **SHORT)
+    assert (run / "retrained-1.safetensors").read_bytes() == first
+    assert "Going on from step 6" in caplog.text
+
+
+def failing_from(call, monkeypatch, fault):
+    calls, step = iter(range(1000)), RetrainingStep.__call__
+
+    def faulty(self, batch):
+        losses, counts = step(self, batch)
+        return (fault(losses) if next(calls) >= call else losses), counts
+
+    monkeypatch.setattr(RetrainingStep, "__call__", faulty)
+
+
+def test_a_nan_stops_the_run_with_the_last_good_model(run, monkeypatch):
+    failing_from(12, monkeypatch, lambda losses: {name: value * torch.nan for name, value in losses.items()})
+    with pytest.raises(MinictlError, match=r"no longer a number\. The last good model, of step 6"):
+        minictl.retrain(run=run, **SHORT)
+    assert all(tensor.isfinite().all() for tensor in weights(run).values())
+
+
+def test_running_out_of_memory_names_the_option(run, monkeypatch):
+    def full(losses):
+        raise torch.OutOfMemoryError
+
+    failing_from(0, monkeypatch, full)
+    with pytest.raises(MinictlError, match="--images-per-pass 1"):
+        minictl.retrain(run=run, **SHORT)
+
+
+def test_the_papers_preset_adds_up_passes_and_makes_no_tensor_on_a_fixed_device(run, monkeypatch):
+    """With "meta" as the default device, a tensor that does not follow its inputs' device fails the step."""
+    step, sizes = RetrainingStep.__call__, []
+    monkeypatch.setattr(
+        "minictl.training.steps.StrongView", lambda plan: lambda pixels: pixels
+    )  # dice stay on the CPU
+    monkeypatch.setattr(loop, "WINDOW", 1)
+
+    def elsewhere(self, batch):
+        sizes.append(len(batch.pixels))
+        with torch.device("meta"):
+            return step(self, batch)
+
+    monkeypatch.setattr(RetrainingStep, "__call__", elsewhere)
+    options = {"backbone": "resnet18", "scale": 64, "iterations": 1, "batch": 3, "images_per_pass": 2}
+    summary = minictl.retrain(run=run, preset="paper-voc", device="cpu", **options)
+    assert sizes[-2:] == [2, 1]
+    assert 0 < summary.loss < 20
