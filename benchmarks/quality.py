@@ -1,11 +1,10 @@
 """Mining quality: run the installed command with its defaults on each set's `test/`, and score it.
 
-python benchmarks/quality.py SETS --work /tmp/minictl-quality
+python benchmarks/quality.py SETS --work WORK
 
 The truth is given to `minictl eval` only. Runs in `--work` are reused, so it can be stopped and started.
 """
 
-import argparse
 import io
 import json
 from contextlib import redirect_stdout
@@ -15,7 +14,7 @@ from statistics import fmean
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from sets import find_sets, minictl, print_header, print_machine, print_row
+from sets import command_line, find_sets, minictl, print_header, print_machine, print_row
 
 FIGURES = ("ap50", "ap", "precision", "recall", "f1")
 
@@ -52,13 +51,10 @@ def score(run: Path, shots: Path, truth: Path, *folders: Path) -> list[float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("sets", type=Path)
-    parser.add_argument("--work", type=Path, required=True, help="a folder for the runs")
+    parser = command_line(__doc__)
     parser.add_argument("--shots", type=int, default=5, help="use shots_K.json")
-    parser.add_argument("--only", nargs="+", metavar="SET")
     options = parser.parse_args()
-    sets, shots = find_sets(options.sets, options.only), f"shots_{options.shots}.json"
+    sets, shots = find_sets(options), f"shots_{options.shots}.json"
 
     print_header("set", "AP50", "AP", "precision", "recall", "F1")
     rows = []

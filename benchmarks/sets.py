@@ -1,5 +1,6 @@
 """What the benchmarks share: the labelled sets, and running the installed command."""
 
+import argparse
 import json
 import os
 import platform
@@ -11,13 +12,23 @@ from pathlib import Path
 from typing import Any
 
 
-def find_sets(folder: Path, names: list[str] | None = None) -> list[Path]:
-    """Each subfolder with `test/`, `test.json` and `shots_5.json`."""
-    sets = sorted(
-        file.parent for file in folder.glob("*/shots_5.json") if not names or file.parent.name in names
-    )
+def command_line(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("sets", type=Path, help="a folder of sets, laid out as docs/benchmarks.md says")
+    parser.add_argument("--work", type=Path, required=True, help="a folder for the runs")
+    parser.add_argument("--only", nargs="+", metavar="SET")
+    return parser
+
+
+def find_sets(options: argparse.Namespace, needs: str = "test") -> list[Path]:
+    found = sorted(file.parent for file in options.sets.glob("*/shots_5.json"))
+    sets = [
+        folder
+        for folder in found
+        if (folder / needs).exists() and folder.name in (options.only or [folder.name])
+    ]
     if not sets:
-        sys.exit(f"{folder} holds no set. docs/benchmarks.md gives the layout.")
+        sys.exit(f"{options.sets} holds no such set. docs/benchmarks.md gives the layout.")
     return sets
 
 

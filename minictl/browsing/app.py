@@ -1,12 +1,15 @@
 """Serving a gallery in the FiftyOne App, on loopback only."""
 
+import asyncio
+import os
 import socket
+import threading
 import time
 import webbrowser
+from contextlib import suppress
 from logging import getLogger
 
 from minictl import defaults
-from minictl.browsing.database import fiftyone
 from minictl.browsing.gallery import Gallery
 from minictl.errors import MinictlError
 
@@ -31,10 +34,18 @@ def free_port(wanted: int | None) -> int:
 
 
 def serve(gallery: Gallery, port: int, *, browser: bool) -> None:
-    """Until Ctrl-C."""
-    session = fiftyone().Session(gallery.dataset, port=port, address=LOOPBACK, remote=True)
-    try:
-        url = f"http://{LOOPBACK}:{port}"
+    """Until Ctrl-C. The server is a thread: a `fiftyone.Session` would take five seconds more to start it."""
+    os.environ["FIFTYONE_SERVER"] = "1"
+    from fiftyone.core.session.events import Refresh
+    from fiftyone.core.state import StateDescription, build_color_scheme
+    from fiftyone.server.events import dispatch_event, get_state
+    from fiftyone.server.events.state import set_state
+
+    dataset, copies = gallery.dataset, gallery.subject.copies
+    view = dataset.exclude_fields(copies) if copies else None
+    set_state(StateDescription(dataset=dataset, view=view, color_scheme=build_color_scheme(dataset=dataset)))
+    loop, url = _start_server(port), f"http://{LOOPBACK}:{port}"
+    with suppress(KeyboardInterrupt):
         log.info(f"The App is at {url}\n{gallery.subject.advice}\nPress Ctrl-C to stop.")
         if browser:
             webbrowser.open(url)
@@ -42,13 +53,25 @@ def serve(gallery: Gallery, port: int, *, browser: bool) -> None:
             time.sleep(SECONDS_A_LOOK)
             if keep_up(gallery):
                 log.info("The files have changed, and the App now shows them.")
-                session.refresh()
-    except KeyboardInterrupt:
-        pass
-    finally:
-        gallery.save()
-        session._disable_wait_warning = True
-        session.close()
+                asyncio.run_coroutine_threadsafe(dispatch_event(None, Refresh(state=get_state())), loop)
+
+
+def _start_server(port: int) -> asyncio.AbstractEventLoop:
+    from fiftyone.server.app import app
+    from fiftyone.server.events import set_port
+    from hypercorn.asyncio import serve
+    from hypercorn.config import Config
+
+    set_port(port)
+    config, loop = Config.from_mapping(bind=f"{LOOPBACK}:{port}", loglevel="ERROR"), asyncio.new_event_loop()
+    server = serve(app, config, shutdown_trigger=asyncio.Event().wait)
+    thread = threading.Thread(target=loop.run_until_complete, args=[server], daemon=True)
+    thread.start()
+    while thread.is_alive():
+        with suppress(OSError), socket.create_connection((LOOPBACK, port)):
+            return loop
+        time.sleep(0.05)
+    raise MinictlError(f"The App could not start on port {port}. Give another --port.")
 
 
 def keep_up(gallery: Gallery) -> bool:

@@ -113,7 +113,8 @@ def _sample(run: Run, exhibit: Exhibit, path: str, editable: set[str]) -> Docume
     for field, boxes in exhibit.fields.items():
         labels = {}
         for box in boxes:
-            label_id = fingerprint(id, field in editable or field, box.shape, box.verdict == "reject")[:24]
+            line_id = fingerprint(box.shape, box.verdict == "reject")[:16]
+            label_id = fingerprint(id, field, line_id)[:24]
             labels[label_id] = {
                 "_id": ObjectId(label_id),
                 "_cls": "Detection",
@@ -125,7 +126,9 @@ def _sample(run: Run, exhibit: Exhibit, path: str, editable: set[str]) -> Docume
                 **(box.extra or {}),
             }
             if field in editable:
-                lines.setdefault(label_id, Line([], box.shape, box.shape, box.verdict)).fields.append(field)
+                lines.setdefault(line_id, Line({}, box.shape, box.shape, box.verdict)).places[field] = (
+                    label_id
+                )
         document[field] = {"_cls": "Detections", "detections": list(labels.values())}
     return document | {"ledger": msgspec.json.encode(Ledger(exhibit.known_as, image.name, lines)).decode()}
 

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from itertools import cycle
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -20,7 +21,7 @@ from minictl.hashing import fingerprint
 from minictl.review.decisions import Decision
 from minictl.run import Run
 
-COLOURS = {"accept": "#2fbf71", "reject": "#e5484d"}
+COLOURS = ["#ff8a00", "#0091ff", "#ff2d78", "#00c853", "#ffd60a", "#9c5cff", "#00e5d4", "#b71c1c", "#aeea00"]
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,9 @@ class Subject(ABC):
     fields: ClassVar[tuple[str, ...]]
     editable: ClassVar[tuple[str, ...]] = ()
     hidden: ClassVar[tuple[str, ...]] = ()  # until they are ticked in the sidebar
+    copies: ClassVar[
+        tuple[str, ...]
+    ] = ()  # fields that serve saved views, and are left out of the first grid
     advice: ClassVar[str]
     saved_to: Path | None = field(default=None, init=False)  # the file that `amend` writes
 
@@ -169,7 +173,7 @@ class Gallery:
         for name in subject.fields:
             dataset.add_sample_field(name, fo.EmbeddedDocumentField, embedded_doc_type=fo.Detections)
         visible = [name for name in subject.fields if name not in subject.hidden]
-        dataset.app_config.active_fields = fo.ActiveFields(paths=[*visible, "tags", "_label_tags"])
+        dataset.app_config.active_fields = fo.ActiveFields(paths=visible)
         dataset.app_config.sidebar_groups = [
             fo.SidebarGroupDocument(name="tags", paths=["tags", "_label_tags"]),
             fo.SidebarGroupDocument(name="labels", paths=list(subject.fields)),
@@ -178,8 +182,12 @@ class Gallery:
                 name="metadata", paths=["metadata.width", "metadata.height"], expanded=False
             ),
         ]
-        tags = {"valueColors": [{"value": tag, "color": colour} for tag, colour in COLOURS.items()]}
-        dataset.app_config.color_scheme = fo.ColorScheme(color_by="value", label_tags=tags)
+        # By class. Left to itself, the App may give two classes one colour.
+        colours = [{"value": name, "color": colour} for name, colour in zip(display.classes, cycle(COLOURS))]
+        fields = [
+            {"path": name, "colorByAttribute": "label", "valueColors": colours} for name in subject.fields
+        ]
+        dataset.app_config.color_scheme = fo.ColorScheme(color_by="value", fields=fields)
         dataset.save()
         classes = (
             {"component": "dropdown", "classes": list(display.classes)}

@@ -16,16 +16,17 @@ class Shape(Struct, frozen=True):
 class Line(Struct, frozen=True):
     """One box, which may show in several fields."""
 
-    fields: list[str]
+    places: dict[str, str]  # the id of its label in each field
     origin: Shape | None  # as it was put in the App; None if it was drawn there
     shape: Shape | None  # as it is now; None if it was deleted
     verdict: Verdict | None
+    at_origin: Verdict | None = None  # its verdict before it was changed
 
 
 class Ledger(Struct, frozen=True):
     image: str  # as a decision names it
     file_name: str
-    lines: dict[str, Line]  # by the id of the label
+    lines: dict[str, Line]
 
     def decisions(self, line: Line | None) -> list[Decision]:
         def decision(shape: Shape, verdict: Verdict) -> Decision:
@@ -49,10 +50,11 @@ def updated(line: Line, shape: Shape | None, tags: list[Verdict]) -> Line:
     elif newer := [tag for tag in tags if tag != line.verdict]:  # a box can hold both tags
         verdict = newer[-1]
     elif shape != line.shape:
-        verdict = None if shape == line.origin else "accept"  # back at its origin, the change was undone
+        verdict = line.at_origin if shape == line.origin else "accept"  # back there, the change was undone
     else:
-        verdict = tags[0] if tags else None
-    return Line(line.fields, line.origin, shape, verdict)
+        verdict = tags[0] if tags else None if line.origin else "accept"  # a drawn box counts until deleted
+    leaves_origin = line.shape == line.origin != shape
+    return Line(line.places, line.origin, shape, verdict, line.verdict if leaves_origin else line.at_origin)
 
 
 def _same_object(first: Shape, second: Shape) -> bool:

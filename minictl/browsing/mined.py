@@ -27,7 +27,7 @@ class MinedRun(Subject):
     kind = "review"
     fields = ("shots", "base", "mined", "candidates", "to_review")
     editable = ("mined", "candidates", "to_review")
-    hidden = ("candidates", "to_review")
+    hidden, copies = ("candidates",), ("to_review",)
     advice = 'Open a saved view such as "worth reviewing", select patches, and tag them accept or reject.'
 
     def __post_init__(self) -> None:

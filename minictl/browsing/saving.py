@@ -59,8 +59,9 @@ class Saver:
             self._amend(withdrawn, made)  # first, so that a kill from here on loses nothing
         self._patch_tags = patch_tags
         for sample, ledger, lines in changed:
-            for id, line in lines.items():
-                self._spread(sample, ObjectId(id), line, collections)
+            for line in lines.values():
+                for field in line.places:
+                    self._spread(sample, line, field, collections)
             text = msgspec.json.encode(Ledger(ledger.image, ledger.file_name, ledger.lines | lines)).decode()
             self._samples.update_one({"_id": sample["_id"]}, {"$set": {"ledger": text}})
         self._since = max(self._since, began - SLACK)
@@ -91,45 +92,45 @@ class Saver:
     ) -> dict[str, Line]:
         labels = {field: _labels(sample, field) for field in self._fields}
         lines = {}
-        for id, line in ledger.lines.items():
-            looks = [updated(line, line.shape, on_patches[id])] if id in on_patches and line.shape else []
-            for label in (labels[field].get(id) for field in line.fields):
-                if label is None:
+        for key, line in ledger.lines.items():
+            looks = []
+            for field, id in line.places.items():
+                if id in on_patches and line.shape:
+                    looks.append(updated(line, line.shape, on_patches[id]))
+                if (label := labels[field].get(id)) is None:
                     looks.append(updated(line, None, []))
                 elif shape := _shape(label, sample, line.shape, line.origin):
                     looks.append(updated(line, shape, _verdicts(label)))
             if change := next((look for look in looks if look != line), None):
                 # A deleted box that is brought back returns to one field only.
-                holders = [field for field in line.fields if id in labels[field]]
-                lines[id] = change if line.shape else replace(change, fields=holders)
+                places = {field: id for field, id in line.places.items() if id in labels[field]}
+                lines[key] = change if line.shape else replace(change, places=places)
+        known = {place for line in ledger.lines.values() for place in line.places.items()}
         for field in self._fields:
             for id, label in labels[field].items():
-                if id not in ledger.lines and (shape := _shape(label, sample)):
-                    lines[id] = Line([field], None, shape, (_verdicts(label) or VERDICTS[:1])[-1])
+                if (field, id) not in known and (shape := _shape(label, sample)):
+                    lines[f"{field}.{id}"] = Line(
+                        {field: id}, None, shape, (_verdicts(label) or VERDICTS[:1])[-1]
+                    )
         return lines
 
-    def _spread(self, sample: Document, id: ObjectId, line: Line, collections: Sequence[Any]) -> None:
-        """Make every place agree with the line. What agrees already is not written, as it may be in use."""
+    def _spread(self, sample: Document, line: Line, field: str, collections: Sequence[Any]) -> None:
+        """Make a field and its patches agree with the line. What agrees is not written, as it may be in use."""
+        id, label = ObjectId(line.places[field]), _labels(sample, field).get(line.places[field])
+        if label and line.shape is None:
+            self._samples.update_one({"_id": sample["_id"]}, {"$pull": {f"{field}.detections": {"_id": id}}})
+        elif label and (values := _differences(label, line, sample)):
+            self._samples.update_one(
+                {"_id": sample["_id"], f"{field}.detections._id": id},
+                {"$set": {f"{field}.detections.$.{name}": value for name, value in values.items()}},
+            )
         tags: list[Verdict] = [line.verdict] if line.verdict else []
-        for field in line.fields:
-            label = _labels(sample, field).get(str(id))
-            if label and line.shape is None:
-                self._samples.update_one(
-                    {"_id": sample["_id"]}, {"$pull": {f"{field}.detections": {"_id": id}}}
-                )
-            elif label and (values := _differences(label, line, sample)):
-                self._samples.update_one(
-                    {"_id": sample["_id"], f"{field}.detections._id": id},
-                    {"$set": {f"{field}.detections.$.{name}": value for name, value in values.items()}},
-                )
         for collection in collections:
-            if patch := collection.find_one({"_id": id}):
-                values = {"tags": _retagged(patch, tags)}
-                for field in (field for field in line.fields if "label" in (patch.get(field) or {})):
-                    values |= {
-                        f"{field}.{name}": v for name, v in _differences(patch[field], line, sample).items()
-                    }
-                collection.update_one({"_id": id}, {"$set": values})
+            if patch := collection.find_one({"_id": id, f"{field}._id": id}):
+                values = {
+                    f"{field}.{name}": v for name, v in _differences(patch[field], line, sample).items()
+                }
+                collection.update_one({"_id": id}, {"$set": values | {"tags": _retagged(patch, tags)}})
                 self._patch_tags.pop((collection.name, id), None)
                 self._patch_tags |= {(collection.name, id): (sample["_id"], tags)} if tags else {}
 

@@ -1,3 +1,6 @@
+import os
+import sys
+from contextlib import redirect_stdout
 from typing import Any
 
 import click
@@ -37,7 +40,9 @@ def browse(as_json: bool, **given: Any) -> None:
 def open_app(as_json: bool, **given: Any) -> None:
     from minictl.browsing.opening import browse_in_app
 
-    summary = browse_in_app(**given)
+    os.environ.setdefault("FIFTYONE_LOGGING_LEVEL", "ERROR")
+    with redirect_stdout(sys.stderr):  # FiftyOne prints its own messages
+        summary = browse_in_app(**given)
     if as_json:
         output.show_json(summary)
     elif summary.changed:
