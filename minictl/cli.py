@@ -1,6 +1,7 @@
 """The `minictl` command: the group, and how messages and errors reach the terminal."""
 
 import errno
+import gc
 import logging
 import sys
 from typing import Any
@@ -36,6 +37,7 @@ class _Commands(click.Group):
         log = logging.getLogger("minictl")
         log.handlers, log.propagate = [_Messages()], False
         log.setLevel(logging.INFO)
+        gc.set_threshold(100_000)  # the usual 700 slows the import of torch and FiftyOne
         try:
             return super().invoke(ctx)
         except MinictlError as error:

@@ -69,8 +69,8 @@ class ResNet(Encoder):
         state = resnet_state(read_checkpoint(self.weights.file))
         if not (name := which_resnet(state)):
             raise MinictlError(
-                f"{self.weights.name} holds no ResNet. Give --discriminator a DINOv2 model, an ImageNet ResNet "
-                "under torchvision's names, or a MoCo v2 file."
+                f"{self.weights.name} holds no ResNet. Give --discriminator a DINOv2 model, an ImageNet "
+                "ResNet under torchvision's names, or a MoCo v2 file."
             )
         resnet = frozen_resnet(name)
         load_whole(resnet, state, self.weights.name, f"a {name}")

@@ -78,7 +78,7 @@ def padded(images: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
 
 
 def detections(boxes: Tensor, scores: Tensor, floor: float, most: int) -> tuple[Tensor, Tensor, Tensor]:
-    """One image's (P, C, 4) boxes and (P, C) scores after NMS: boxes, classes from 0 and scores, best first."""
+    """NMS on one image's (P, C, 4) boxes and (P, C) scores: boxes, classes from 0 and scores, best first."""
     large_enough = (boxes[..., 2:] - boxes[..., :2] >= 1e-2).all(dim=-1)
     places, labels = ((scores > floor) & large_enough).nonzero().T
     boxes, scores = boxes[places, labels], scores[places, labels]

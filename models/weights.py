@@ -53,7 +53,7 @@ def find_file(name: str, option: str) -> Weights:
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
-    """The tensors of a safetensors or PyTorch file, from under the key that trainers put them. No code runs."""
+    """The tensors of a safetensors or PyTorch file, wherever its trainer put them. No code runs."""
     import safetensors.torch
     import torch
 

@@ -1,4 +1,4 @@
-"""Predictions, beside the truth if there is one: hits, false alarms and misses by FiftyOne's own evaluation."""
+"""Predictions, beside the truth if there is one: hits, false alarms and misses, as FiftyOne counts them."""
 
 from dataclasses import dataclass
 from pathlib import Path

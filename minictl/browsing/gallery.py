@@ -1,4 +1,4 @@
-"""A FiftyOne dataset that follows its files: it saves what is done in the App, and shows what changes on disk."""
+"""A FiftyOne dataset that saves what is done in the App, and shows what changes on disk."""
 
 import threading
 from abc import ABC, abstractmethod

@@ -55,7 +55,7 @@ def browse(
 
     Args:
         run: The run folder.
-        images: Before any mining, a folder to draw the first shots in. With `predictions`, where its images are.
+        images: Before any mining, a folder to draw the first shots in. With `predictions`, their folder.
         predictions: A COCO file with scores, to show in place of the run.
         truth: A COCO file to compare `predictions` with, or else the run's mined boxes.
         box_frame: As for `mine`, for the truth's boxes.

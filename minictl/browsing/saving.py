@@ -1,8 +1,8 @@
 """Noticing what a person has done in the App, and saving it.
 
-A box shows in several places: in its field, perhaps as a copy in `to_review`, and in each patches view, where the
-patch has tags of its own. Only a change counts, wherever it is made, and it is then copied to the other places.
-So an App that was left open never saves its old tags over newer ones.
+A box shows in several places: in its field, perhaps as a copy in `to_review`, and in each patches view, where
+the patch has tags of its own. Only a change counts, wherever it is made, and it is then copied to the other
+places. So an App that was left open never saves its old tags over newer ones.
 """
 
 from collections import defaultdict
@@ -115,7 +115,7 @@ class Saver:
         return lines
 
     def _spread(self, sample: Document, line: Line, field: str, collections: Sequence[Any]) -> None:
-        """Make a field and its patches agree with the line. What agrees is not written, as it may be in use."""
+        """Make a field and its patches agree with the line. A label that does may be in use: leave it."""
         id, label = ObjectId(line.places[field]), _labels(sample, field).get(line.places[field])
         if label and line.shape is None:
             self._samples.update_one({"_id": sample["_id"]}, {"$pull": {f"{field}.detections": {"_id": id}}})

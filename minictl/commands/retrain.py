@@ -45,7 +45,8 @@ def retrain(as_json: bool, **given: Any) -> None:
         [(r.name, "novel" if r.novel else "base", r.labels, r.mined, r.ignored) for r in summary.classes],
     )
     output.say(
-        f"Trained {summary.backbone}-FPN, {summary.mode}, for {summary.iterations:,} steps on {summary.images:,} image(s)."
+        f"Trained {summary.backbone}-FPN, {summary.mode}, for {summary.iterations:,} steps "
+        f"on {summary.images:,} image(s)."
     )
     if summary.online_share is not None:
         output.say(f"By the end, {summary.online_share:.0%} of the mined boxes were the teacher's.")

@@ -34,7 +34,7 @@ def read_coco(path: Path, *, results_for: Dataset | None = None) -> Dataset:
 
 
 def read_records(path: Path) -> tuple[Record, dict[str, tuple[Entry, list[Record]]]]:
-    """The whole document, masks and all; and by id each image with its annotations, whose ids are made to agree."""
+    """The whole document, masks and all; and by id each image with its annotations' records."""
     document = _decode(path, None)
     dataset, rows = _parse(path, document, None)
     records: list[list[Record]] = [[] for _ in dataset.entries]
@@ -50,7 +50,7 @@ def read_records(path: Path) -> tuple[Record, dict[str, tuple[Entry, list[Record
 
 
 def _parse(path: Path, document: Any, results_for: Dataset | None) -> tuple[Dataset, Floats]:
-    """The dataset, and a row for each annotation in the file's order: image, class, score, crowd and corners."""
+    """The dataset, and each annotation's image, class, score, crowd and corners, in the file's order."""
     if results_for and isinstance(document, list):
         document = {
             "images": [{"id": entry.id, "file_name": entry.name} for entry in results_for.entries],

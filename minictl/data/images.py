@@ -79,7 +79,7 @@ def is_unchanged(image: ImageFile) -> bool:
 
 
 def is_plain(image: ImageFile, *, rotated_jpeg: bool = False) -> bool:
-    """Whether any program sees in the file the pixels that we see. Browsers turn a `rotated_jpeg` as we do."""
+    """Whether any program sees the pixels that we see. Browsers turn a `rotated_jpeg` as we do."""
     kind = PLAIN_SUFFIXES.get(image.path.suffix.lower())
     if image.deep or not kind or (image.orientation != 1 and not (rotated_jpeg and kind == "JPEG")):
         return False

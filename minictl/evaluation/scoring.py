@@ -130,9 +130,7 @@ def _true_boxes(
     if empty:
         log.warning(f"{truth.source}: dropped {empty} box(es) with no area.")
     if told:
-        log.warning(
-            f"The truth includes {told} box(es) that were given as shots or labels, or accepted. They are left out."
-        )
+        log.warning(f"{told} true box(es) were given as shots or labels, or accepted, and are left out.")
     return true
 
 
@@ -183,7 +181,7 @@ def _shot_classes(run: Run) -> list[str]:
 
 
 def _add_to_report(run: Run, truth: Dataset, source: Source, evaluation: Evaluation) -> None:
-    """The report shows the last score of the run's own model. A run that is busy or read-only goes without."""
+    """The report shows the last score of the run's own model. A busy or read-only run goes without."""
     if not source.model_key or not run.training.exists():
         return
     with suppress(MinictlError, OSError), run.writing() as record:

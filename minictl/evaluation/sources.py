@@ -65,7 +65,7 @@ def refuse_other_classes(truth: Dataset, source: Source) -> None:
 def from_run(
     truth: Dataset, run: Run, roots: Sequence[Path], detector: PathLike | None, device: str | None
 ) -> Source:
-    """The run's candidates if they cover the truth's images and no detector is named, else new predictions."""
+    """The run's candidates if they cover the truth's images and no detector is named, else predictions."""
     record = run.record()
     answers: dict[Path, Answer] = {}
     names: dict[Path, str] = {}

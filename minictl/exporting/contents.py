@@ -62,7 +62,8 @@ def gather(selection: Selection, only_mined: bool) -> Contents:
         items.append(Item(id, image, f"shots/{image.name}", {"shot": shots[image.digest].relabelled(novel)}))
     if outside:
         notes.append(
-            f"{len(outside)} image(s) of the shots were not mined: other objects in them have no box. Their names begin with 'shots'."
+            f"{len(outside)} image(s) of the shots were not mined: other objects in them have no box. "
+            "Their names begin with 'shots'."
         )
     if len(selection.result.images) < about.pool_size:
         notes.append(
@@ -85,7 +86,7 @@ def distinct(names: Sequence[str]) -> list[str]:
 
 
 def write_images(contents: Contents, paths: Sequence[Path]) -> None:
-    """Copies, so that no tool can touch the originals. Readers disagree on an odd image, so its pixels are written."""
+    """Copies, not links, to keep the originals safe. Tools disagree on an odd image: it gets our pixels."""
 
     def write(pair: tuple[Item, Path]) -> None:
         image, path = pair[0].image, pair[1]

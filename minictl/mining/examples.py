@@ -77,7 +77,7 @@ def box_examples(view: View, given: Boxes, head: StarterHead) -> list[BoxExample
 
 
 def rejections(view: View, reviewed: Reviewed, head: StarterHead) -> list[Example]:
-    """The proposals that were rejected. A duplicate of an accepted box shows a true object, and teaches nothing."""
+    """The rejected proposals. A duplicate of an accepted box shows a true object, and teaches nothing."""
     boxes = reviewed.rejected[~reviewed.rejected.repeats(reviewed.accepted)]
     overlaps, places = iou(in_unit_square(view, boxes), view.outputs["boxes"]).max(dim=1)
     descriptors = describe(view, head, places)

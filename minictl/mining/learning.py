@@ -1,4 +1,4 @@
-"""Learning from the shots and the review: the prototypes, the starter's head, and the lesson that describes them."""
+"""Learning from the shots and the review: the prototypes, the starter's head, and their `Lesson`."""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice

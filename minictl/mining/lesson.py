@@ -73,7 +73,7 @@ def read_lesson(path: Path) -> Lesson:
 
 
 def shot_images(lesson: Lesson, skip: Container[str]) -> list[ImageFile]:
-    """The shots' own images, less those whose digest is in `skip`. A prototypes file may have left them behind."""
+    """The shots' own images, less the digests in `skip`. A prototypes file may have left them behind."""
     images, lost = [], []
     for shot in {shot.digest: shot for shot in lesson.shots if shot.digest not in skip}.values():
         with suppress(BrokenImageError):

@@ -46,8 +46,9 @@ class Miner:
         for role in self.models.keys() - {"detector"}:
             if lesson.models[role].digest != self.models[role].digest:
                 raise MinictlError(
-                    f"{path} was made with the {role} {lesson.models[role].name}, and {self.models[role].name} "
-                    f"has other weights. Give --{role} those weights, or learn again with --shots."
+                    f"{path} was made with the {role} {lesson.models[role].name}, and "
+                    f"{self.models[role].name} has other weights. Give --{role} those weights, or learn "
+                    "again with --shots."
                 )
         return Prototypes.load(path, self.device)
 

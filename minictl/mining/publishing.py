@@ -69,7 +69,7 @@ def current_selection(run: Run, record: Record) -> Selection:
 
 
 def publish(run: Run, record: Record, selection: Selection, prototypes: bytes | None = None) -> MiningSummary:
-    """Write a selection's files, and with `prototypes` a new result's too. None changes before all are whole."""
+    """Write a selection's files, and with `prototypes` a new result's. None changes before all are whole."""
     result, summary = selection.result, summarise(run, selection, record.rule)
     classes = result.about.lesson.classes
     new = (run.prototypes, run.result, run.candidates) if prototypes else ()

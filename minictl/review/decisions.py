@@ -1,4 +1,4 @@
-"""review.json: a person's decisions, by image content, box and class name, so that they outlive any re-mining."""
+"""review.json: a person's decisions, by image content, box and class name, to outlive any re-mining."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -41,7 +41,7 @@ class Reviewed:
     rejected: Boxes
 
     def settles(self, candidates: Boxes) -> NDArray[np.bool_]:
-        """(N,) whether each candidate is an accepted object or a rejected box, though it has moved a little."""
+        """(N,) whether each candidate is an accepted object or a rejected box, give or take a little."""
         return candidates.repeats(self.accepted) | candidates.repeats(self.rejected, REJECTED_IOU)
 
 

@@ -24,7 +24,7 @@ Judged = tuple[float, bool]  # a score, and whether its box was accepted
 
 @dataclass(frozen=True)
 class Estimate:
-    """The precision of the unreviewed boxes from `cut` on. With no cut, it is the best that any would reach."""
+    """The precision of the unreviewed boxes from `cut` on. With no cut, that of the best few."""
 
     decisions: int
     cut: float | None = None
@@ -38,7 +38,8 @@ class Estimate:
                 if self.decisions < LEAST_DECISIONS
                 else "Too few unreviewed boxes are left to cut."
             )
-        figure = f"{self.expected:.2f} ({self.interval[0]:.2f} to {self.interval[1]:.2f}), by {self.decisions} decisions"
+        low, high = self.interval
+        figure = f"{self.expected:.2f} ({low:.2f} to {high:.2f}), by {self.decisions} decisions"
         return (
             f"Precision {figure}."
             if self.cut is not None

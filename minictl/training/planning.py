@@ -68,7 +68,9 @@ def describe(preset: Preset, mode: str, plan: Plan, start: Start, device: torch.
         f" The teacher mines from step {warm_up:,}, at scores from {plan.delta}." if mode == "online" else ""
     )
     return (
-        f"Preset {preset}, {mode}: {plan.architecture.backbone}-FPN from {start.name}, in {precision} on {device}.\n"
-        f"{plan.iterations:,} steps of {plan.batch} {view}{passes}, at a short side of {plan.scale.short} px; "
+        f"Preset {preset}, {mode}: {plan.architecture.backbone}-FPN from {start.name}, "
+        f"in {precision} on {device}.\n"
+        f"{plan.iterations:,} steps of {plan.batch} {view}{passes}, "
+        f"at a short side of {plan.scale.short} px; "
         f"{plan.optimiser} at {plan.learning_rate:g}.{teacher}"
     )

@@ -40,9 +40,9 @@ class Plan(Struct, frozen=True):
 
 
 PAPER_VOC = Plan(
-    Architecture(classifier="cosine"), Scale(800, 1333), zoom=(0.6, 1), crop=None, batch=16, iterations=18_000,
-    optimiser="SGD", learning_rate=0.02, weight_decay=1e-4, ramp=500, drops=(12 / 18, 16 / 18),
-    warm_up=1 / 9, ema=0.999, delta=0.7, additions=False, vary_colour=True,
+    Architecture(classifier="cosine"), Scale(800, 1333), zoom=(0.6, 1), crop=None, batch=16,
+    iterations=18_000, optimiser="SGD", learning_rate=0.02, weight_decay=1e-4, ramp=500,
+    drops=(12 / 18, 16 / 18), warm_up=1 / 9, ema=0.999, delta=0.7, additions=False, vary_colour=True,
 )  # fmt: skip
 PAPER_COCO = replace(PAPER_VOC, iterations=160_000, drops=(110 / 160, 145 / 160), ema=0.9996, delta=0.8)
 

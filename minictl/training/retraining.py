@@ -84,10 +84,11 @@ def retrain(
         MinictlError: The input cannot be used, the GPU is out of memory, or training collapsed.
     """
     request = override(
-        Request(), online=online, shots_only=shots_only, preset=preset, iterations=iterations, backbone=backbone,
-        backbone_weights=name_or_path(backbone_weights), init=init and str(absolute(init)), classifier=classifier,
-        scale=scale, batch=batch, learning_rate=learning_rate, vary_colour=vary_colour,
-        images_per_pass=images_per_pass, device=device, seed=seed,
+        Request(), online=online, shots_only=shots_only, preset=preset, iterations=iterations,
+        backbone=backbone, backbone_weights=name_or_path(backbone_weights),
+        init=init and str(absolute(init)), classifier=classifier, scale=scale, batch=batch,
+        learning_rate=learning_rate, vary_colour=vary_colour, images_per_pass=images_per_pass,
+        device=device, seed=seed,
     )  # fmt: skip
     if init and backbone_weights:
         raise MinictlError("Give --init or --backbone-weights, not both: a detector has its own backbone.")

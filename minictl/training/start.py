@@ -1,4 +1,4 @@
-"""The weights that training starts from: an ImageNet backbone, one of our models, or a torchvision detector."""
+"""What training starts from: an ImageNet backbone, one of our models, or a torchvision detector."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -35,8 +35,8 @@ def from_backbone(architecture: Architecture, classes: int, weights: str | None,
         found = find_file(name, "--backbone-weights")
     except MinictlError as error:
         raise MinictlError(
-            f"{error}\nOr choose another start: --backbone resnet101, resnet50 or resnet18; --backbone-weights "
-            "with an ImageNet ResNet's file; or --init with a detector."
+            f"{error}\nOr choose another start: --backbone resnet101, resnet50 or resnet18; "
+            "--backbone-weights with an ImageNet ResNet's file; or --init with a detector."
         ) from None
     state = resnet_state(read_checkpoint(found.file))
     backbone = _agreed(which_resnet(state), architecture.backbone if asked else None, name)

@@ -1,4 +1,4 @@
-"""MINI's online mining: the EMA teacher, and the adaptive mingling of its boxes with the offline ones (Eq. 6).
+"""MINI's online mining: the EMA teacher, and the mingling of its boxes with the offline ones (Eq. 6).
 
 B: images.  N: target boxes.  C: classes.
 """

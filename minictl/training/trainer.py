@@ -68,7 +68,7 @@ class Trainer:
         except torch.OutOfMemoryError:
             cure = f"--images-per-pass {self.per_pass // 2}" if self.per_pass > 1 else "a smaller --scale"
             raise MinictlError(
-                f"{self.device} ran out of memory with {self.per_pass} image(s) a pass. Run again with {cure}."
+                f"{self.device} ran out of memory with {self.per_pass} image(s) a pass. Try {cure}."
             ) from None
         except CollapseError as error:
             kept = "No model had been reached, and none was changed."

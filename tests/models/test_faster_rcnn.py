@@ -43,7 +43,8 @@ def twins():
         torch.nn.init.normal_(layer.weight, std=0.1)
     stock = Stock(
         resnet_fpn_backbone(backbone_name="resnet18", weights=None), 3, min_size=96, max_size=128,
-        rpn_pre_nms_top_n_test=40, rpn_post_nms_top_n_test=40, rpn_pre_nms_top_n_train=80, rpn_post_nms_top_n_train=80,
+        rpn_pre_nms_top_n_test=40, rpn_post_nms_top_n_test=40,
+        rpn_pre_nms_top_n_train=80, rpn_post_nms_top_n_train=80,
         rpn_batch_size_per_image=EVERY, box_batch_size_per_image=EVERY,
     )  # fmt: skip
     stock.load_state_dict(ours.state_dict())
