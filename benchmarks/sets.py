@@ -11,6 +11,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+COMMAND = str(Path(sys.executable).with_name("minictl"))
+
 
 def command_line(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
@@ -34,7 +36,7 @@ def find_sets(options: argparse.Namespace, needs: str = "test") -> list[Path]:
 
 def minictl(*arguments: object) -> tuple[dict[str, Any], float]:
     """The command's JSON summary, and the seconds that it took."""
-    command = [str(Path(sys.executable).with_name("minictl")), *map(str, arguments), "--json"]
+    command = [COMMAND, *map(str, arguments), "--json"]
     start = time.perf_counter()
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:

@@ -7,7 +7,6 @@ Run it on an idle machine, with the models downloaded. It deletes its own earlie
 
 import shutil
 import subprocess
-import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -19,7 +18,7 @@ from PIL import Image
 
 import minictl as api
 from minictl import defaults
-from sets import command_line, find_sets, minictl, print_header, print_machine, print_row
+from sets import COMMAND, command_line, find_sets, minictl, print_header, print_machine, print_row
 
 STOCK_IMAGES = 12
 
@@ -58,7 +57,7 @@ def main() -> None:
         def report(work: str, taken: float, name: str = folder.name) -> None:
             print_row(name, work, f"{taken:.2f}")
 
-        help_command = [Path(sys.executable).with_name("minictl"), "--help"]
+        help_command = [COMMAND, "--help"]
         report("`--help`", seconds(partial(subprocess.run, help_command, capture_output=True)))
         summary, first = minictl(
             "mine", "--run", run, "--images", folder / "test", "--shots", folder / "shots_5.json"

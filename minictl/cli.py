@@ -2,6 +2,7 @@
 
 import errno
 import gc
+import io
 import logging
 import sys
 from typing import Any
@@ -37,6 +38,8 @@ class _Commands(click.Group):
         log = logging.getLogger("minictl")
         log.handlers, log.propagate = [_Messages()], False
         log.setLevel(logging.INFO)
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # for names beyond the terminal's encoding
         gc.set_threshold(100_000)  # the usual 700 slows the import of torch and FiftyOne
         try:
             return super().invoke(ctx)

@@ -50,7 +50,7 @@ class Saver:
         withdrawn, made, changed = [], [], []
         for sample in self._samples.find(recent):
             self._warn_of_image_tags(sample)
-            ledger = msgspec.json.decode(sample.get("ledger") or "null", type=Ledger | None)
+            ledger = _ledger(sample)
             if ledger and (lines := self._changes(sample, ledger, on_patches.get(sample["_id"], {}))):
                 withdrawn += [old for id in lines for old in ledger.decisions(ledger.lines.get(id))]
                 made += [new for line in lines.values() for new in ledger.decisions(line)]
@@ -138,6 +138,14 @@ class Saver:
         if _verdicts(sample) and not self._warned:
             self._warned = True
             log.warning("A tag on a whole image decides nothing. Tag its Labels, or patches in a saved view.")
+
+
+def _ledger(sample: Document) -> Ledger | None:
+    """None for a sample that this version of minictl did not put there."""
+    try:
+        return msgspec.json.decode(sample.get("ledger") or "", type=Ledger)
+    except msgspec.DecodeError:
+        return None
 
 
 def _labels(sample: Document, field: str) -> dict[str, Document]:

@@ -15,6 +15,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from minictl import defaults
+from minictl.data.coco import read_coco
 from minictl.data.dataset import Category
 from minictl.data.folders import Pool, inspect_images, list_images
 from minictl.data.labels import Labels, load_annotations, load_shots
@@ -96,6 +97,8 @@ def read_job(run: Run, settings: Settings, *, fresh: bool) -> Job:
         _refuse_unrelated(run, pool)
     annotations = Labels()
     if settings.annotations and pool.images:
+        if isinstance(teacher, Labels):
+            _refuse_swapped(teacher, Path(str(settings.shots)), Path(settings.annotations))
         annotations = load_annotations(Path(settings.annotations), pool.images, settings.box_frame)
     inputs = {path: file_digest(Path(path)) for path in (settings.shots, settings.annotations) if path}
     return Job(settings, pool, teacher, annotations, review, inputs)
@@ -125,6 +128,19 @@ def _refuse_other_classes(detector: Path, classes: Sequence[Category]) -> None:
             f"{detector} was made for {some(known, 8)}, and knows no {some(unknown, 8)}. "
             f"Give a model of the shots' classes, or --detector {defaults.STARTER}."
         )
+
+
+def _refuse_swapped(shots: Labels, shots_file: Path, annotations_file: Path) -> None:
+    """Shots are few and annotations many. Only a file of many shots costs this second reading."""
+    many = sum(len(shot.boxes) for shot in shots.images)
+    if many > 30 * len(shots.classes) and len(shots.images) > 20:
+        few = sum(len(entry.boxes) for entry in read_coco(annotations_file).entries)
+        if 0 < 5 * few < many:
+            raise MinictlError(
+                f"--shots {shots_file} has {many:,} boxes and --annotations {annotations_file} only {few}: "
+                "they look swapped. --shots takes a few examples of each class to find, and --annotations "
+                "the labels that the images have already."
+            )
 
 
 def _refuse_unrelated(run: Run, pool: Pool) -> None:

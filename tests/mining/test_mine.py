@@ -11,7 +11,7 @@ from pycocotools.coco import COCO
 import minictl
 from minictl import MinictlError
 from minictl.run import Run
-from scenes import CLASSES, boxes_in, coco, load, save
+from scenes import CLASSES, boxes_in, coco, load, save, write_scenes
 
 
 def test_the_objects_are_found_and_little_else(world, mined):
@@ -106,6 +106,15 @@ def test_a_labelled_object_is_not_novel_but_one_that_overlaps_a_label_is(world, 
 def test_a_shot_is_never_reported_as_mined(world, run, tmp_path):
     minictl.mine(shots=save(tmp_path / "own.json", coco({"0.jpg": world.objects["0.jpg"]})), run=run)
     assert {name for name, _, _ in boxes_in(run / "mined.json")} == {f"{n}.jpg" for n in range(1, 6)}
+
+
+def test_swapped_files_are_noticed(tmp_path):
+    objects = write_scenes(tmp_path / "in", range(25))
+    labels = save(tmp_path / "labels.json", coco(objects))
+    shots = save(tmp_path / "shots.json", coco({"0.jpg": objects["0.jpg"]}))
+    with pytest.raises(MinictlError, match="look swapped"):
+        minictl.mine(tmp_path / "in", labels, annotations=shots, run=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
 
 
 def test_unrelated_images_need_another_run(world, run):
