@@ -23,7 +23,9 @@ def enlarge(small: Run, large: Run, folder: Path, count: int) -> None:
     folder.mkdir(parents=True)
     for number, mined in zip(range(count), cycle(result.images)):
         path = folder / f"{number}-{mined.image.path.name}"
-        path.write_bytes(mined.image.path.read_bytes() + str(number).encode())  # the same pixels, another image
+        path.write_bytes(
+            mined.image.path.read_bytes() + str(number).encode()
+        )  # the same pixels, another image
         images.append(replace(mined, id=number, image=inspect_image(path, path.name)))
     large.store.mkdir(parents=True)
     shutil.copy(small.record_file, large.record_file)

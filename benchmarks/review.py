@@ -44,15 +44,17 @@ def review(run: Path, folder: Path, classes: list[str]) -> None:
             view.select(ids).tag_samples(verdict)
 
 
-def ap50_on_test(run: Path, folder: Path) -> float:
+def on_test(run: Path, folder: Path) -> tuple[float, float]:
+    """AP50, and F1 at the default threshold."""
     other = run.with_name(f"{run.name}-test")
     mine(folder / "test", prototypes=run / "prototypes.safetensors", run=other)
-    return 100 * (evaluate(folder / "test.json", run=other).mean.ap50 or 0)
+    mean = evaluate(folder / "test.json", run=other).mean
+    return 100 * (mean.ap50 or 0), 100 * (mean.f1 or 0)
 
 
 def main() -> None:
     options = command_line(__doc__).parse_args()
-    print_header("set", "AP50 before", "after", "gain", "classes with a cut")
+    print_header("set", "AP50 before", "after", "gain", "F1 before", "after", "classes with a cut")
     gains, cut, classes = [], [], 0
     for folder in find_sets(options, "pool"):
         run = options.work / folder.name
@@ -60,10 +62,10 @@ def main() -> None:
         names = [
             row.name for row in mine(folder / "pool", folder / "shots_5.json", run=run, fresh=True).classes
         ]
-        before = ap50_on_test(run, folder)
+        before, f1_before = on_test(run, folder)
         review(run, folder, names)
         mine(run=run)
-        after = ap50_on_test(run, folder)
+        after, f1_after = on_test(run, folder)
 
         rows = threshold(run=run, precision=PRECISION).classes
         found = {row.name for row in rows if row.precision and row.precision.cut is not None}
@@ -71,8 +73,8 @@ def main() -> None:
         cut += [row.scores for row in evaluate(folder / "pool.json", run=run).classes if row.name in found]
         gains.append(after - before)
         classes += len(names)
-        print_row(folder.name, before, after, gains[-1], f"{len(found)} of {len(names)}")
-    print_row("all", "", "", fmean(gains), f"{len(cut)} of {classes}")
+        print_row(folder.name, before, after, gains[-1], f1_before, f1_after, f"{len(found)} of {len(names)}")
+    print_row("all", "", "", fmean(gains), "", "", f"{len(cut)} of {classes}")
     if cut:
         precision, recall = (
             fmean(getattr(scores, name) or 0 for scores in cut) for name in ("precision", "recall")

@@ -68,4 +68,4 @@ class Patches:
         for record in self._samples.database.datasets.find(
             {"sample_collection_name": {"$in": names}}, {"name": 1}
         ):
-            fiftyone().core.odm.delete_dataset(record["name"])
+            fiftyone().load_dataset(record["name"]).delete()

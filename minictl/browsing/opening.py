@@ -68,8 +68,12 @@ def browse(
     SAVERS[folder, subject.kind] = gallery.save
 
     def follow() -> None:
-        while not stop.wait(SECONDS_A_LOOK) and not gallery.dataset.deleted:
-            keep_up(gallery)
+        try:
+            while not stop.wait(SECONDS_A_LOOK) and not gallery.dataset.deleted:
+                keep_up(gallery)
+        except RuntimeError:
+            if threading.main_thread().is_alive():  # else Python is exiting, and starts no more workers
+                raise
 
     threading.Thread(target=follow, daemon=True).start()
     atexit.register(stop_following)  # after FiftyOne has registered its own, so that this runs first

@@ -36,7 +36,9 @@ def gather(selection: Selection, only_mined: bool) -> Contents:
     about = selection.result.about
     lesson, base = about.lesson, [] if only_mined else about.base_classes
     # CVAT wants numbers, and takes a category id of 0 for "no class".
-    classes = join_classes(base, lesson.classes, avoid=[0, *(c.id for c in lesson.classes if isinstance(c.id, str))])
+    classes = join_classes(
+        base, lesson.classes, avoid=[0, *(c.id for c in lesson.classes if isinstance(c.id, str))]
+    )
     novel, shots = places(lesson.classes, classes), {} if only_mined else given_by_image(lesson.shots)
     notes = [
         f"The class {old.name} has the id {classes[place].id}, not {old.id}."

@@ -17,13 +17,14 @@ class Recipe(Struct, frozen=True):
     parts_per_object: int = 24
 
     # The second fit, which also learns from the first one's best guesses.
-    guesses_per_class: int = 10
+    guesses_per_class: int = 10  # and one more for each accepted box
     guess_floor: float = 0.42  # or an absent class would teach itself its own false alarms
     guess_floor_relief: float = 0.5  # the floor is lower by this share over the number of shots
     guess_share_of_best: float = 0.5
 
     # Learning from the review.
-    decision_weight: float = 0.4
+    accepted_weight: float = 0.4
+    rejected_weight: float = 0.2  # less, since many a rejected box is a loose one of a true object
     folds: int = 5  # for the scores that --precision goes by
 
     # From scores to candidates.

@@ -95,26 +95,28 @@ class Fit:
             *((shot, 1 / self._shot_counts[shot.label]) for shot in evidence.shots),
             *((guess, 1 / RECIPE.guesses_per_class) for guess in self._guesses),
         ]
-        # A decision is news, not a share of a fixed weight: the more there are, the less the L2 counts.
         unreviewed_weight = (
             2 * sum(weight for _, weight in objects) + len(self._background) * self._background_each
         )
-        objects += [(example, RECIPE.decision_weight) for example in evidence.accepted]
+        objects += [(example, RECIPE.accepted_weight) for example in evidence.accepted]
         groups = [(self._background, rows[0], self._background_each)]
         for example, weight in objects:
             groups.append((example.descriptor[None], rows[1 + example.label], weight))
             groups.append((example.parts, rows[0], weight / max(1, len(example.parts))))
         groups += [
-            (no.descriptor[None], ~rows[1 + no.label], RECIPE.decision_weight) for no in evidence.rejected
+            (no.descriptor[None], ~rows[1 + no.label], RECIPE.rejected_weight) for no in evidence.rejected
         ]
 
         descriptors, right, weights = zip(*groups, strict=True)
         sizes = torch.tensor([len(group) for group in descriptors], device=device)
+        row_weights = torch.tensor(weights, device=device).repeat_interleave(sizes)
+        # The L2 grows more slowly than the weight of the review, so more decisions are followed more closely.
+        growth = 1 + (2 * RECIPE.accepted_weight * len(evidence.accepted)) / unreviewed_weight
         head.fit_classifier(
             torch.cat(descriptors),
             torch.stack(right).repeat_interleave(sizes, dim=0),
-            torch.tensor(weights, device=device).repeat_interleave(sizes),
-            RECIPE.l2 / self._classes * unreviewed_weight,
+            row_weights,
+            RECIPE.l2 / self._classes * unreviewed_weight * growth**0.5,
         )
         vouched = [*evidence.shots, *evidence.accepted]
         labels = torch.tensor([example.label for example in vouched], device=device)
@@ -134,7 +136,7 @@ class Fit:
             for place, label, score in zip(*(t[fit].tolist() for t in (places, labels, scores)), strict=True):
                 found[label].append((score, image, place))
 
-        on_an_object = reviewed.clone()
+        on_an_object, accepted = reviewed.clone(), Counter(one.label for one in self._evidence.accepted)
         for label in sorted(found):
             ranked = sorted(found[label], reverse=True)
             floor = RECIPE.guess_floor * (1 - RECIPE.guess_floor_relief / self._shot_counts[label])
@@ -143,7 +145,7 @@ class Fit:
                     break
                 proposals = sample[image].outputs["boxes"]
                 on_an_object[image] |= iou(proposals[place][None], proposals)[0] > 0.5
-                if rank < RECIPE.guesses_per_class:
+                if rank < RECIPE.guesses_per_class + accepted[label]:
                     own = descriptors[image, parts(proposals[place], proposals, ~on_an_object[image])]
                     self._guesses.append(
                         Example(label, descriptors[image, place], own, sample[image].image.digest)

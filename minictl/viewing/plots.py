@@ -19,7 +19,7 @@ def histogram_svg(kept: Floats, left_out: Floats, threshold: float | None) -> by
     above = np.histogram(kept, edges)[0]
     total = above + np.histogram(left_out, edges)[0]
     figure = Figure(figsize=(4.2, 2.3))
-    axes = figure.add_axes((0.15, 0.2, 0.82, 0.76))
+    axes = figure.add_axes((0.19, 0.2, 0.78, 0.76))
     axes.stairs(total, edges, fill=True, color=LEFT_OUT, label="left out")
     axes.stairs(above, edges, fill=True, color=KEPT, label="kept")
     if threshold is not None:
