@@ -1,17 +1,18 @@
 """Real training, of a small model on small images."""
 
 import shutil
+import sys
 import time
 
 import pytest
 import torch
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from torch.overrides import TorchFunctionMode
 
 import minictl
 from minictl import MinictlError
 from minictl.run import Run
-from minictl.training import loop
 from minictl.training.steps import RetrainingStep
 from minictl.training.summary import read_training
 from scenes import coco, save
@@ -128,21 +129,45 @@ def test_running_out_of_memory_names_the_option(run, monkeypatch):
         minictl.retrain(run=run, **SHORT)
 
 
-def test_the_papers_preset_adds_up_passes_and_makes_no_tensor_on_a_fixed_device(run, monkeypatch):
-    """With "meta" as the default device, a tensor that does not follow its inputs' device fails the step."""
-    step, sizes = RetrainingStep.__call__, []
-    monkeypatch.setattr(
-        "minictl.training.steps.StrongView", lambda plan: lambda pixels: pixels
-    )  # dice stay on the CPU
-    monkeypatch.setattr(loop, "WINDOW", 1)
+class NewTensors(TorchFunctionMode):
+    """Notes, for each line of ours that makes a tensor from nothing, whether it names a device."""
 
-    def elsewhere(self, batch):
+    MAKERS = (
+        "arange",
+        "as_tensor",
+        "empty",
+        "eye",
+        "full",
+        "linspace",
+        "ones",
+        "rand",
+        "randperm",
+        "tensor",
+        "zeros",
+    )
+
+    def __init__(self):
+        self.placed = {}
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        caller = sys._getframe(1)
+        if function.__name__ in self.MAKERS and caller.f_globals["__name__"].startswith("minictl."):
+            self.placed[caller.f_globals["__name__"], caller.f_lineno] = "device" in (kwargs or {})
+        return function(*args, **kwargs or {})
+
+
+def test_the_papers_preset_adds_up_passes_and_makes_no_tensor_on_a_fixed_device(run, monkeypatch):
+    step, sizes, made = RetrainingStep.__call__, [], NewTensors()
+
+    def watched(self, batch):
         sizes.append(len(batch.pixels))
-        with torch.device("meta"):
+        with made:
             return step(self, batch)
 
-    monkeypatch.setattr(RetrainingStep, "__call__", elsewhere)
+    monkeypatch.setattr(RetrainingStep, "__call__", watched)
     options = {"backbone": "resnet18", "scale": 64, "iterations": 1, "batch": 3, "images_per_pass": 2}
     summary = minictl.retrain(run=run, preset="paper-voc", device="cpu", **options)
     assert sizes[-2:] == [2, 1]
     assert 0 < summary.loss < 20
+    assert len(made.placed) >= 4
+    assert [line for line, placed in made.placed.items() if not placed] == []
