@@ -1,6 +1,5 @@
 """The `minictl` command: the group, and how messages and errors reach the terminal."""
 
-import atexit
 import errno
 import gc
 import io
@@ -42,7 +41,6 @@ class _Commands(click.Group):
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # for names beyond the terminal's encoding
         gc.set_threshold(100_000)  # the usual 700 slows the import of torch and FiftyOne
-        atexit.register(gc.freeze)  # and a last collection of their objects would delay the exit
         try:
             return super().invoke(ctx)
         except MinictlError as error:
