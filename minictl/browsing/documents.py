@@ -1,4 +1,4 @@
-"""Images and boxes as FiftyOne stores them. Written straight to MongoDB, they load fifty times faster."""
+"""Images and boxes as FiftyOne stores them. They go straight to MongoDB, as `add_samples` is slow."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence

@@ -15,7 +15,7 @@ from minictl.data.given import given_by_image
 from minictl.mining.lesson import shot_images
 from minictl.mining.publishing import current_selection
 from minictl.mining.selection import Selection
-from minictl.review.decisions import Decision, amend_review
+from minictl.review.decisions import REJECTED_IOU, Decision, amend_review
 from minictl.review.priorities import worth_reviewing
 
 JUST_UNDER = 0.7  # of the threshold
@@ -59,7 +59,7 @@ class MinedRun(Subject):
                 to_review = shown(mined.candidates[order[own] > 0], classes, scores=True)
 
                 def judged(boxes: Boxes, verdict: Any, among: Boxes = mined.candidates) -> list[Shown]:
-                    scored = replace(boxes, scores=boxes.scores_among(among, 0.7))
+                    scored = replace(boxes, scores=boxes.scores_among(among, REJECTED_IOU))
                     return [
                         replace(box, score=box.score or None)
                         for box in shown(scored, classes, scores=True, verdict=verdict)

@@ -63,7 +63,7 @@ def describe(preset: Preset, mode: str, plan: Plan, start: Start, device: torch.
     precision = "bf16" if start.model.precision == torch.bfloat16 else "fp32"
     view = f"crops of {plan.crop} px" if plan.crop else "whole images"
     passes = f" ({per_pass} a pass)" if per_pass < plan.batch else ""
-    warm_up = round(plan.warm_up * plan.iterations)
+    warm_up = plan.warm_up_steps
     teacher = (
         f" The teacher mines from step {warm_up:,}, at scores from {plan.delta}." if mode == "online" else ""
     )

@@ -32,6 +32,10 @@ class Plan(Struct, frozen=True):
     vary_colour: bool  # whether the strong view may change hues
     seed: int = 0
 
+    @property
+    def warm_up_steps(self) -> int:
+        return round(self.warm_up * self.iterations)
+
     def rate(self, step: int) -> float:
         done = step / self.iterations
         cosine = (1 + math.cos(math.pi * done)) / 2

@@ -57,7 +57,7 @@ class Trainer:
             return last.summary
 
         stages = self._stages()
-        if any(self.state.restore(stage.checkpoint) for stage in reversed(stages)):
+        if self._restore_latest(stages):
             log.info(f"Going on from step {self.state.step:,}.")
         log.info(describe(self.preset, self.request.mode, self.plan, self.start, self.device, self.per_pass))
         try:
@@ -72,7 +72,7 @@ class Trainer:
             ) from None
         except CollapseError as error:
             kept = "No model had been reached, and none was changed."
-            if any(self.state.restore(stage.checkpoint) for stage in reversed(stages)):
+            if self._restore_latest(stages):
                 self._save(record, selection, f"{self.key}-stopped")
                 kept = f"The last good model, of step {self.state.step:,}, is {self.folder.retrained}."
             raise MinictlError(f"{error} {kept} Try a lower --learning-rate, or --offline.") from None
@@ -89,7 +89,7 @@ class Trainer:
         step = (
             RetrainingStep(student, teacher, novel, self.plan) if self.request.mode == "online" else offline
         )
-        warm_up = round(self.plan.warm_up * self.plan.iterations)
+        warm_up = self.plan.warm_up_steps
         return [
             Stage("Warm-up", offline, warm_up, self._checkpoint("warm-up", self.shared_key), warm_up > 0),
             Stage(
@@ -100,6 +100,9 @@ class Trainer:
                 warm_up > 0,
             ),
         ]
+
+    def _restore_latest(self, stages: list[Stage]) -> bool:
+        return any(self.state.restore(stage.checkpoint) for stage in reversed(stages))
 
     def _checkpoint(self, name: str, key: str) -> Path:
         return self.folder.checkpoints / f"{name}-{key}.safetensors"
