@@ -21,6 +21,7 @@ from minictl.commands.threshold import threshold
 from minictl.errors import MinictlError, printable
 
 INTERRUPTED = 130
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class _Messages(logging.Handler):
@@ -48,9 +49,11 @@ class _Commands(click.Group):
         except OSError as error:
             if error.errno == errno.EPIPE:
                 raise  # click ends quietly
-            cure = " Free some space; the run's last result is intact." if error.errno == errno.ENOSPC else ""
+            cure = " Free some space; the run's last result is intact." if error.errno in NO_ROOM else ""
             where = f"{error.filename}: " if error.filename else ""
             raise click.ClickException(printable(f"{where}{error.strerror or error}.{cure}")) from None
+        except MemoryError:
+            raise click.ClickException("Out of memory. The run's last result is intact.") from None
         except KeyboardInterrupt:
             click.echo("\nStopped. Run the same command to go on.", err=True)
             ctx.exit(INTERRUPTED)

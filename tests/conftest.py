@@ -14,6 +14,13 @@ from minictl.cli import main
 from scenes import coco, save, write_scenes
 
 
+def pytest_addoption(parser):
+    """The long forms of the tests, which docs/architecture.md describes."""
+    parser.addoption("--moments", type=int, default=1, help="random moments at which to kill each command")
+    parser.addoption("--small-disk", type=Path, help="a folder on a file system that the tests may fill")
+    parser.addoption("--fuzz-seconds", type=float, default=0, help="how long to go on fuzzing the reader")
+
+
 @pytest.fixture(scope="session")
 def world(tmp_path_factory):
     """Six images to mine, two with the shots, and two that no run sees."""
@@ -62,10 +69,10 @@ def launch():
     """Starts the installed command in a process of its own."""
     processes = []
 
-    def start(*words):
+    def start(*words, **options):
         command = [Path(sys.executable).with_name("minictl"), *map(str, words)]
         processes.append(
-            subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+            subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
         )
         return processes[-1]
 

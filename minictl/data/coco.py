@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from minictl.data.boxes import Boxes, Floats
-from minictl.data.coco_geometry import read_corners, read_number
+from minictl.data.coco_geometry import has_box, read_corners, read_number
 from minictl.data.dataset import Category, Dataset, Entry, Id
 from minictl.errors import MinictlError
 
@@ -27,8 +27,8 @@ DEFAULT_CLASS = Category(1, "object")
 def read_coco(path: Path, *, results_for: Dataset | None = None) -> Dataset:
     """Read a COCO file, as labelling tools really write it. No image is opened.
 
-    With `results_for` the file holds predictions for that dataset: each box needs a score, and the
-    file may be a bare list of results that uses the dataset's ids.
+    With `results_for` the file holds predictions for that dataset: each box needs a score, and a
+    file that lists no images or no categories, such as a bare list of results, uses the dataset's ids.
     """
     return _parse(path, _decode(path, _without_mask), results_for)[0]
 
@@ -52,11 +52,13 @@ def read_records(path: Path) -> tuple[Record, dict[str, tuple[Entry, list[Record
 def _parse(path: Path, document: Any, results_for: Dataset | None) -> tuple[Dataset, Floats]:
     """The dataset, and each annotation's image, class, score, crowd and corners, in the file's order."""
     if results_for and isinstance(document, list):
-        document = {
+        document = {"annotations": document}
+    if results_for and isinstance(document, dict) and "annotations" in document:
+        theirs = {
             "images": [{"id": entry.id, "file_name": entry.name} for entry in results_for.entries],
             "categories": [{"id": category.id, "name": category.name} for category in results_for.classes],
-            "annotations": document,
         }
+        document |= {section: records for section, records in theirs.items() if not document.get(section)}
     if not isinstance(document, dict) or "images" not in document:
         raise MinictlError(
             f'{path} is not a COCO file: it has no "images" list. '
@@ -69,7 +71,7 @@ def _parse(path: Path, document: Any, results_for: Dataset | None) -> tuple[Data
     sizes = [_size(record) for record in images.records]
 
     def read_annotation(record: Record) -> tuple[float, ...]:
-        unnamed = not classes.names and record.get("category_id") is None
+        unnamed = len(classes.names) <= 1 and record.get("category_id") is None
         if results_for and record.get("score") is None:
             raise ValueError('it has no "score". Predictions need one on every box')
         return (
@@ -136,7 +138,11 @@ def _decode(path: Path, hook: Callable[[Record], Record] | None) -> Any:
         raise MinictlError(
             f"Cannot read {path}: {error.strerror}. Give the path of a COCO JSON file."
         ) from None
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise MinictlError(f"{path} is nested deeper than the limit, and so is no COCO file.") from None
+    except MemoryError:
+        raise MinictlError(f"{path} does not fit in this machine's memory. Split it.") from None
+    except ValueError as error:
         raise MinictlError(
             f"{path} is not valid JSON: {error}. Export it again as COCO JSON, in UTF-8."
         ) from None
@@ -144,7 +150,7 @@ def _decode(path: Path, hook: Callable[[Record], Record] | None) -> Any:
 
 def _without_mask(record: Record) -> Record:
     """Masks are most of a large file's memory, and a record with a box does not need its mask."""
-    if record.get("bbox"):
+    if has_box(record):
         record.pop("segmentation", None)
     return record
 
@@ -210,7 +216,7 @@ def _size(record: Record) -> tuple[int, int] | None:
 
 def _flag(value: object) -> bool:
     text = str(value).strip().lower()
-    if text not in ("0", "0.0", "false", "none", "", "1", "1.0", "true"):
+    if text not in ("0", "0.0", "false", "none", "nan", "", "1", "1.0", "true"):
         raise ValueError(f'its "iscrowd" is {value!r:.40}. Make it 0 or 1')
     return text in ("1", "1.0", "true")
 

@@ -17,11 +17,17 @@ def read_number(value: Any, field: str) -> float:
     raise ValueError(f'its "{field}" holds {value!r:.40}. Put a plain number there, such as 12.5')
 
 
+def has_box(annotation: dict[str, Any]) -> bool:
+    """Converters of polygons leave `bbox` out, or empty, or all zero."""
+    bbox, mask = annotation.get("bbox"), annotation.get("segmentation")
+    return bool(bbox) and not (bbox == [0] * 4 and isinstance(mask, list) and any(mask))
+
+
 def read_corners(annotation: dict[str, Any]) -> Corners:
     """The upright box that encloses an annotation: from `bbox`, else from its polygons."""
-    bbox = annotation.get("bbox")
-    if not bbox:
+    if not has_box(annotation):
         return _around_polygons(annotation.get("segmentation"))
+    bbox = annotation["bbox"]
     if not isinstance(bbox, list) or len(bbox) != 4:
         raise ValueError(f'its "bbox" is {bbox!r:.60}. Make it four numbers: [x, y, width, height]')
     x, y, width, height = [read_number(value, "bbox") for value in bbox]

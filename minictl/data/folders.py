@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from logging import getLogger
 from pathlib import Path
 
 import xxhash
@@ -12,11 +13,13 @@ from minictl.data.images import BrokenImageError, ImageFile, inspect_image, is_u
 from minictl.errors import MinictlError, some
 from minictl.progress import in_workers, with_progress
 
+log = getLogger(__name__)
+
 READABLE = ".jpg .jpeg .jpe .jfif .png .webp .bmp .gif .avif .jp2 .ppm .pgm .pbm .pnm .tif .tiff"
 # Pictures that must be listed as skipped, not passed over like a text file.
 UNREADABLE = ".heic .heif .jxl .dng .cr2 .nef .arw .dcm .exr"
 SUFFIXES = tuple(f"{READABLE} {UNREADABLE}".split())
-JUNK_FOLDERS = ("__MACOSX", "@eaDir")
+JUNK_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 
 
 @dataclass(frozen=True)
@@ -94,9 +97,12 @@ def no_readable_image(skipped: dict[str, str]) -> MinictlError:
 
 
 def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
-    """Follow links, but not one that leads back up."""
+    """Follow links, but not one that leads back up. The previews of a run are not the user's images."""
     real = folder.resolve()
-    if real in above:
+    if real in above or (folder.name == "previews" and folder.with_name("run.json").exists()):
+        return
+    if above and not os.access(folder, os.R_OK | os.X_OK):
+        log.warning(f"{folder} may not be read, so its images are left out.")
         return
     with os.scandir(folder) as entries:
         for entry in entries:
@@ -104,5 +110,5 @@ def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
                 continue
             if entry.is_dir():
                 yield from _walk(Path(entry.path), above | {real})
-            elif entry.name.lower().endswith(SUFFIXES) and (entry.is_file() or entry.is_symlink()):
-                yield Path(entry.path)
+            elif entry.name.lower().endswith(SUFFIXES) and (entry.is_file() or not Path(entry).exists()):
+                yield Path(entry.path)  # a dead link is listed as broken; a pipe would never end

@@ -188,6 +188,8 @@ def _deep_values(path: Path) -> NDArray[np.float32]:
         with tifffile.TiffFile(path) as tiff:
             page = tiff.pages.first
             values = np.moveaxis(page.asarray(), 0, -1) if page.axes.startswith("S") else page.asarray()
+            if "GDAL_NODATA" in page.tags:  # a map's empty margin, often -9999, must not set the range
+                values = np.where(values == page.nodata, np.nan, values)
             if page.photometric == tifffile.PHOTOMETRIC.MINISWHITE:
                 values = np.invert(values) if values.dtype.kind == "u" else -values
     elif content.startswith(PNG_SIGNATURE):

@@ -5,7 +5,7 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from logging import getLogger
 from pathlib import Path
@@ -17,6 +17,9 @@ from minictl.errors import MinictlError, some
 log = getLogger(__name__)
 
 Parts = tuple[str, ...]
+
+UPLOAD_MARK = re.compile(r"(?<=[\\/])(?!20\d{6})[0-9a-f]{8}-(?=[^\\/]*$)")  # but not a date
+DEEPEST = 32  # the most folders that are compared
 
 
 def name_parts(name: str) -> Parts:
@@ -38,11 +41,14 @@ def match_names(dataset: Dataset, files: Sequence[tuple[str, str]]) -> dict[int,
         for ending in _endings(_folded(path)):
             endings[ending].append(place)
 
+    names = [_known_as(entry.name, endings) for entry in dataset.entries]
+    # Where the entries' folders are known to be the files' own, an entry of another folder is a namesake:
+    # beside "day/1.jpg", which is there, "night/2.jpg" is not "day/2.jpg".
+    roots = {(wanted[: -len(ending)], len(wanted)) for wanted, ending in names if len(ending) > 1}
     claims: dict[int, list[tuple[tuple[int, bool], int]]] = defaultdict(list)
-    for index, entry in enumerate(dataset.entries):
-        wanted = _folded(entry.name)
-        ending = next((ending for ending in _endings(wanted) if ending in endings), ())
-        if not ending:
+    for index, (entry, (wanted, ending)) in enumerate(zip(dataset.entries, names, strict=True)):
+        unmatched = range(len(wanted) - len(ending))[-DEEPEST:]
+        if not ending or any((wanted[:start], len(wanted)) in roots for start in unmatched):
             continue
         # Among equals, take the file whose whole name was given, then the one in the same letter case.
         rank = {
@@ -124,6 +130,18 @@ def find_images(dataset: Dataset, listed: dict[Path, str]) -> dict[int, Path]:
     return paths
 
 
+def _known_as(name: str, endings: Container[Parts]) -> tuple[Parts, Parts]:
+    """A name's parts, and the longest ending that a file shares, if any does.
+
+    Failing the name itself it is taken for a server's: escaped, and perhaps with Label Studio's upload mark.
+    """
+    for spelling in (name, UPLOAD_MARK.sub("", unquote(name))):
+        wanted = _folded(spelling)
+        if ending := next((ending for ending in _endings(wanted) if ending in endings), ()):
+            break
+    return wanted, ending
+
+
 def _beside(source: Path, names: Iterable[Parts], entry: Entry) -> Path | None:
     """Look in a COCO file's own folder, and where labelling tools put its images."""
     home = source.absolute().parent
@@ -157,4 +175,4 @@ def _folded(name: str) -> Parts:
 
 def _endings(parts: Parts) -> list[Parts]:
     """Longest first."""
-    return [parts[start:] for start in range(max(0, len(parts) - 32), len(parts))]
+    return [parts[start:] for start in range(max(0, len(parts) - DEEPEST), len(parts))]

@@ -10,6 +10,7 @@ from minictl.data.coco import read_coco
 from minictl.data.dataset import Category, Dataset, places
 from minictl.data.folders import inspect_images, list_images
 from minictl.data.given import given_by_image
+from minictl.data.labels import refuse_misplaced
 from minictl.data.names import find_images, match_names
 from minictl.errors import MinictlError, some
 from minictl.evaluation.prediction import Predictor
@@ -50,7 +51,9 @@ def from_file(truth: Dataset, path: Path) -> Source:
             "Images are matched by file_name."
         )
     entries = {index: predictions.entries[place] for index, place in matches.items()}
-    return Source(str(path), predictions.classes, {i: Answer(e.boxes, e.size) for i, e in entries.items()})
+    answers = {i: Answer(entry.boxes, entry.size or truth.entries[i].size) for i, entry in entries.items()}
+    refuse_misplaced(path, [(answer.boxes, answer.size) for answer in answers.values() if answer.size])
+    return Source(str(path), predictions.classes, answers)
 
 
 def refuse_other_classes(truth: Dataset, source: Source) -> None:

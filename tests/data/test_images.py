@@ -1,3 +1,5 @@
+import os
+
 import imagecodecs
 import numpy as np
 import pytest
@@ -88,6 +90,26 @@ def test_a_folder_is_walked_and_junk_is_passed_over(tmp_path):
     pool = inspect_images(list_images([tmp_path / "in"]))
     assert [image.name for image in pool.images] == ["b.jfif", "deep/é #1.JPG"]
     assert list(pool.skipped) == ["broken.png"]
+
+
+def test_a_runs_previews_and_a_link_to_a_pipe_are_no_images(tmp_path):
+    (tmp_path / "minictl-run/previews").mkdir(parents=True)
+    (tmp_path / "minictl-run/run.json").touch()
+    for name in ("a.jpg", "minictl-run/previews/b.jpg"):
+        PICTURE.save(tmp_path / name)
+    os.mkfifo(tmp_path / "pipe")
+    (tmp_path / "pipe.jpg").symlink_to("pipe")
+    (tmp_path / "dead.jpg").symlink_to("nowhere")
+    pool = inspect_images(list_images([tmp_path]))
+    assert ([image.name for image in pool.images], list(pool.skipped)) == (["a.jpg"], ["dead.jpg"])
+
+
+def test_a_maps_empty_margin_does_not_set_the_range(tmp_path):
+    values = np.tile(np.float32([-9999, 0, 0.5, 1]), (4, 1))
+    tifffile.imwrite(
+        tmp_path / "a.tif", values, photometric="minisblack", extratags=[(42113, "s", 0, "-9999")]
+    )
+    assert pixels(tmp_path / "a.tif")[0, :, 0] == pytest.approx([0, 0, 113, 227], abs=1)
 
 
 def test_a_name_in_two_roots_gains_its_root(tmp_path):

@@ -32,6 +32,8 @@ def shots_of(folder, document, frame=None):
         "A.PNG",
         r"..\..\media\day\a.png",
         "/home/someone/day/a.png",
+        "/data/upload/3/0f9c21ab-a.png",
+        "/media/day/%61.png",
         "https://example.invalid/day/a.png?s=1",
     ],
 )
@@ -93,6 +95,21 @@ def test_a_box_in_the_stored_frame_lands_on_its_object(folder, orientation):
             shots_of(folder, document)
     (shot,) = shots_of(folder, document, "stored").images
     assert np.array_equal(shot.boxes.xyxy[0], read_image(shot.image).getbbox())
+
+
+@pytest.mark.parametrize("absent", ["dusk/a.png", "dusk/b.png"])
+def test_a_namesake_in_a_folder_that_is_not_there_labels_nothing(folder, absent):
+    pool = inspect_images(list_images([folder / "images"])).images
+    labels = load_annotations(save(folder / "base.json", coco({"night/b.png": [BOX], absent: [BOX]})), pool)
+    assert [labelled.image.name for labelled in labels.images] == ["night/b.png"]
+    assert [entry.name for entry in labels.absent] == [absent]
+
+
+@pytest.mark.parametrize(("count", "classes", "message"), [(10_001, 1, "10,000 shots"), (2001, 2001, "2000")])
+def test_too_many_shots_or_classes_are_refused(folder, count, classes, message):
+    names = [{"id": number, "name": str(number)} for number in range(classes)]
+    with pytest.raises(MinictlError, match=f"over the limit of {message}"):
+        shots_of(folder, coco({"a.png": [(str(n % classes), BOX[1]) for n in range(count)]}, names))
 
 
 def test_annotations_of_other_images_are_refused(folder):

@@ -56,7 +56,22 @@ def test_perfect_boxes_score_one_as_a_bare_list_and_none_score_zero(tmp_path, tw
     assert minictl.evaluate(
         truth, predictions=save(tmp_path / "p.json", perfect["annotations"])
     ).mean.ap == pytest.approx(1)
-    assert minictl.evaluate(truth, predictions=save(tmp_path / "p.json", [])).mean.ap == 0
+    for nothing in ([], {"images": [], "categories": [], "annotations": []}):
+        assert minictl.evaluate(truth, predictions=save(tmp_path / "p.json", nothing)).mean.ap == 0
+
+
+@pytest.mark.parametrize("wrong", ["truth", "results"])
+def test_corners_in_either_file_are_an_error_not_a_low_score(tmp_path, wrong):
+    files = {}
+    for name in ("truth", "results"):
+        document = coco({"a.jpg": [("coin", [60, 60, *[90 if name == wrong else 30] * 2])] * 3})
+        document["images"][0] |= {"width": 100, "height": 100}
+        files[name] = with_scores(document, [0.5] * 3)
+    with pytest.raises(MinictlError, match=rf"{wrong}\.json.*corners"):
+        minictl.evaluate(
+            save(tmp_path / "truth.json", files["truth"]),
+            predictions=save(tmp_path / "results.json", files["results"]["annotations"]),
+        )
 
 
 @pytest.mark.parametrize(
