@@ -142,10 +142,12 @@ def _decode(path: Path, hook: Callable[[Record], Record] | None) -> Any:
         raise MinictlError(f"{path} is nested deeper than the limit, and so is no COCO file.") from None
     except MemoryError:
         raise MinictlError(f"{path} does not fit in this machine's memory. Split it.") from None
-    except ValueError as error:
+    except UnicodeDecodeError as error:
         raise MinictlError(
-            f"{path} is not valid JSON: {error}. Export it again as COCO JSON, in UTF-8."
+            f"{path} is not UTF-8 text at byte {error.start}. If it was saved as ANSI, save it as UTF-8."
         ) from None
+    except ValueError as error:
+        raise MinictlError(f"{path} is not valid JSON: {error}. Export it again as COCO JSON.") from None
 
 
 def _without_mask(record: Record) -> Record:

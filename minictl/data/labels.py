@@ -46,6 +46,8 @@ def load_shots(path: Path, listed: dict[Path, str], frame: BoxFrame | None = Non
     if crowds:
         log.warning(f"{path}: {crowds} crowd region(s) are not used as shots.")
     dataset = replace(dataset, entries=[entry for entry in drawn if len(entry.boxes)])
+    if bare := len(drawn) - len(dataset.entries):
+        log.info(f"{path}: {bare} listed image(s) have no shot, and are passed over.")
     if not dataset.entries:
         raise MinictlError(
             f"{path} holds no example box. Draw at least one for each class, and export again."

@@ -94,10 +94,16 @@ def test_a_fault_is_named_with_its_file_and_record(tmp_path, document, message):
         read_coco(save(tmp_path / "f.json", document))
 
 
-@pytest.mark.parametrize("text", [b"", b'{"images": [', b"\xff\xd8\xff"])
+@pytest.mark.parametrize("text", [b"", b'{"images": ['])
 def test_what_is_not_json_is_refused(tmp_path, text):
     (tmp_path / "f.json").write_bytes(text)
     with pytest.raises(MinictlError, match="not valid JSON"):
+        read_coco(tmp_path / "f.json")
+
+
+def test_an_ansi_file_is_refused_with_the_cure(tmp_path):
+    (tmp_path / "f.json").write_text(json.dumps(coco({"é.jpg": []}), ensure_ascii=False), "cp1252")
+    with pytest.raises(MinictlError, match="save it as UTF-8"):
         read_coco(tmp_path / "f.json")
 
 

@@ -47,11 +47,13 @@ def test_an_image_beside_the_file_comes_first(folder):
 
 
 def test_boxes_are_clipped_and_empty_ones_counted(folder, caplog):
+    caplog.set_level("INFO", "minictl")
     boxes = [BOX, BOX, ("coin", [90, 50, 12, 11]), ("coin", [5, 5, 0, 9])]
     shots = shots_of(folder, coco({"a.png": boxes, "not there.png": []}))
     assert shots.images[0].boxes.xyxy[2:].tolist() == [[90, 50, 100, 60]]
     assert [category.name for category in shots.classes] == ["coin"]
     assert "dropped 1 box" in caplog.text
+    assert "1 listed image(s) have no shot" in caplog.text
 
 
 def test_a_crowd_is_no_shot(folder):
