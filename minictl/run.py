@@ -123,10 +123,7 @@ class Run:
         try:
             with lock:
                 record = self.record()
-                for pattern in (".*", "candidates/**/.*", "cache/*/.*", "checkpoints/.*"):  # what a kill left
-                    for draft in self.folder.glob(pattern + DRAFT_SUFFIX):
-                        if not draft.name.startswith((".review", ".shots")):  # an open App writes these
-                            draft.unlink()
+                self._clear_drafts()
                 yield record
         finally:
             if new and all(path == lock_file for path in self.folder.iterdir()):
@@ -149,6 +146,14 @@ class Run:
         )
         write_bytes(older, self.retrained.read_bytes())
         log.warning(f"The run's earlier model is kept as {older}.")
+
+    def _clear_drafts(self) -> None:
+        """What a kill left. An open App and an export, whose draft is a folder, may be writing theirs."""
+        spared = (f".{self.review.name}", f".{self.drawn_shots.name}")
+        for pattern in (".*", "candidates/**/.*", "cache/*/.*", "checkpoints/.*"):
+            for draft in self.folder.glob(pattern + DRAFT_SUFFIX):
+                if draft.is_file() and not draft.name.startswith(spared):
+                    draft.unlink()
 
     def _refuse_foreign(self) -> None:
         if not self.folder.is_dir():
