@@ -16,6 +16,7 @@ class Architecture(Struct, frozen=True):
     channels: Size = 256  # of the FPN
     head_width: Size = 1024
     smallest_anchor: Size = 32
+    anchor_iou: float = 0.7  # from which an anchor is taught as an object
     samples: Size = 2  # RoIAlign's, along each side of a cell
     classifier: Classifier = "plain"
     iou_branch: bool = True

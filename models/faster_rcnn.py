@@ -5,6 +5,7 @@ and `sizes` is the (B, 2) width and height before padding.
 """
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 
 import torch
 from torch import Tensor, nn
@@ -21,6 +22,7 @@ from minictl.models.targets import Targets
 
 STRIDE = 32
 NMS_IOU = 0.5
+SPREAD = 0.7
 
 
 class FasterRCNN(nn.Module):
@@ -41,11 +43,14 @@ class FasterRCNN(nn.Module):
         self.precision = fast_dtype(device)
         return self.to(device).to(memory_format=torch.channels_last)
 
-    def forward(self, pixels: Tensor, sizes: Tensor, targets: Targets) -> dict[str, Tensor]:
-        """The losses of a batch."""
+    def forward(
+        self, pixels: Tensor, sizes: Tensor, targets: Targets, extra: Tensor | None = None
+    ) -> dict[str, Tensor]:
+        """The losses of a batch. `extra` (B, N, 4) join the proposals."""
         with self._autocast(pixels):
             features, anchors = self._look(pixels, sizes)
             proposals = self.rpn.propose(anchors, sizes, 2 * self.architecture.proposals)
+            proposals = proposals if extra is None else torch.cat([proposals, extra], dim=1)
             return self.rpn.losses(anchors, targets) | self.roi_heads.losses(features, proposals, targets)
 
     @torch.no_grad()
@@ -57,6 +62,27 @@ class FasterRCNN(nn.Module):
             proposals = proposals if extra is None else torch.cat([proposals, extra], dim=1)
             scored: tuple[Tensor, Tensor] = self.roi_heads(features, proposals, sizes)
             return scored
+
+    @torch.no_grad()
+    def fit_new_pyramid(self, pixels: Tensor) -> None:
+        """Shift and scale each new convolution of the FPN, so that its outputs on these images are standard.
+
+        The images of one dataset have most of their features in common. Heads that are fed this common part
+        spend a short schedule on cancelling it.
+        """
+
+        def standardise(convolution: nn.Conv2d, _: object, outputs: Tensor) -> Tensor:
+            deviation, mean = torch.std_mean(outputs, dim=(0, 2, 3))
+            scale = SPREAD / deviation.clamp(min=1e-3)
+            convolution.weight *= scale.view(-1, 1, 1, 1)
+            convolution.bias.sub_(mean).mul_(scale)
+            return (outputs - mean.view(-1, 1, 1)) * scale.view(-1, 1, 1)
+
+        with ExitStack() as hooks:
+            for layer in self.backbone.fpn.modules():
+                if isinstance(layer, nn.Conv2d):
+                    hooks.enter_context(layer.register_forward_hook(standardise))
+            self.backbone(normalised(pixels))
 
     def _look(self, pixels: Tensor, sizes: Tensor) -> tuple[dict[str, Tensor], Anchors]:
         rows, columns = (torch.arange(side, device=pixels.device) for side in pixels.shape[2:])

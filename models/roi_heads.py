@@ -57,6 +57,9 @@ class RoIHeads(nn.Module):
             if architecture.iou_branch
             else None
         )
+        if self.iou_head:  # or its sigmoid saturates in the first steps, where MSE cannot bring it back
+            nn.init.zeros_(self.iou_head[1].weight)
+            nn.init.constant_(self.iou_head[1].bias, 0.7)
 
     def forward(self, features: dict[str, Tensor], proposals: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
         """(B, P, C, 4) boxes and (B, P, C) scores, before NMS. Padding scores 0."""
@@ -101,6 +104,12 @@ class RoIHeads(nn.Module):
             misses = (self._predict_iou(pooled[front]) - reached[front]).square() * positive[front]
             losses["IoU"] = BETA * misses.sum() / positive.sum().clamp(min=1)
         return losses
+
+    @torch.no_grad()
+    def stretch(self, label: int, across: float, down: float) -> None:
+        """Add to the logarithms of the width and the height of a class's boxes. Classes count from 0."""
+        bias = self.box_predictor.bbox_pred.bias.view(-1, 4)[1 + label]
+        bias += bias.new_tensor([0, 0, across, down]) * bias.new_tensor(self.coder.weights)
 
     def _pool(self, features: dict[str, Tensor], boxes: Tensor) -> Tensor:
         """(B, P, channels, 7, 7), once for both branches."""

@@ -42,7 +42,7 @@ class ProposalNetwork(nn.Module):
         self.anchor_generator = AnchorGenerator(sizes, (SHAPES,) * LEVELS)
         self.head = RPNHead(architecture.channels, len(SHAPES))
         self.coder = BoxCoder((1.0, 1.0, 1.0, 1.0))
-        self.anchors_taught = 256
+        self.anchors_taught, self.anchor_iou = 256, architecture.anchor_iou
 
     def forward(self, pixels: Tensor, features: Sequence[Tensor]) -> Anchors:
         logits, deltas = ([level.float() for level in output] for output in self.head(features))
@@ -76,7 +76,7 @@ class ProposalNetwork(nn.Module):
 
     def losses(self, anchors: Anchors, targets: Targets) -> dict[str, Tensor]:
         boxes = anchors.boxes.expand(len(anchors.logits), -1, -1)
-        matches = match(boxes, targets, background=0.3, foreground=0.7, rescue=True)
+        matches = match(boxes, targets, background=0.3, foreground=self.anchor_iou, rescue=True)
         # This network knows no classes: where any class is unlabelled, any anchor may be an object.
         negative = matches.negative & (matches.misplaced | ~targets.unlabelled.any(dim=1, keepdim=True))
         places, real = sample(matches.positive, negative, self.anchors_taught, self.anchors_taught // 2)

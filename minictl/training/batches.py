@@ -6,6 +6,7 @@ from itertools import islice
 
 import numpy as np
 import torch
+from msgspec import structs
 from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
@@ -48,6 +49,12 @@ def batches(
     views = in_workers(view, draws, ahead=plan.batch + WORKERS)
     while step := list(islice(views, len(sampler.draws(0)))):
         yield [_collate(step[first : first + per_pass], device) for first in range(0, len(step), per_pass)]
+
+
+def first_views(data: TrainingSet, plan: Plan, device: torch.device) -> Tensor:
+    """The pixels of up to 32 crops, and few enough for any device."""
+    count = int(np.clip(2**21 // (plan.crop or plan.scale.long) ** 2, 2, 32))
+    return next(batches(data, structs.replace(plan, batch=count), 0, count, device))[0].pixels
 
 
 def weak_view(

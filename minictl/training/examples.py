@@ -19,8 +19,7 @@ from minictl.mining.selection import Selection, Verdicts
 from minictl.models.sources import Source
 
 DOUBT_FROM = 0.7  # a candidate is doubtful from this share of its class's threshold
-WEAK_FROM = 0.4
-LEAST_TRUST = 0.6  # in a box that is just over its threshold. It is 1 from 1.4 times the threshold
+WEAK_FROM = 0.4  # the trust in a candidate is its share of the threshold less this, and at most 1
 SAME_BOX_IOU = 0.7  # two mined boxes this close are one object, whatever their classes
 PART_IOU = 0.25  # a doubtful box this close to an object of its class is a bad box of that object
 
@@ -44,6 +43,7 @@ class TrainingSet:
     examples: Sequence[Example]
     given: list[Given]
     intensities: IntensityRange | None
+    shots: Sequence[tuple[ImageFile, Boxes]] = ()
 
     @cached_property
     def counts(self) -> NDArray[np.int64]:
@@ -105,7 +105,9 @@ def training_set(selection: Selection, *, shots_only: bool, careful: bool) -> Tr
         for digest, boxes in given.items()
         for label, box in zip(boxes.labels.tolist(), boxes.xyxy.tolist(), strict=True)
     ]
-    return TrainingSet(classes, novel, examples, records, lesson.intensities)
+    with_shots = {one.image.digest: one.image for one in examples if one.image.digest in shots}
+    drawn = [(image, shots[digest].relabelled(from_novel)) for digest, image in with_shots.items()]
+    return TrainingSet(classes, novel, examples, records, lesson.intensities, drawn)
 
 
 _IGNORED = (Source.DOUBTFUL, Source.REJECTED, Source.WEAK)
@@ -124,11 +126,16 @@ def _mined(verdicts: Verdicts, given: Boxes, cuts: NDArray[np.float64], careful:
     # An object that was kept as two classes is the one in which it stands further over the threshold.
     kept = kept[np.argsort(-kept.scores, kind="stable")]
     kept = kept[~np.tril(kept.iou(kept) >= SAME_BOX_IOU, -1).any(axis=1)]
-    trust = np.minimum(1, LEAST_TRUST + kept.scores - 1) if careful else np.ones(len(kept))
     rest = rest[~rest.repeats(Boxes.join([kept, given]), PART_IOU)]
+
+    def trusted(boxes: Boxes) -> Boxes:
+        return replace(
+            boxes, scores=np.minimum(1, boxes.scores - WEAK_FROM) if careful else np.ones(len(boxes))
+        )
+
     return {
-        Source.OFFLINE: replace(kept, scores=trust),
-        Source.DOUBTFUL: rest[rest.scores >= DOUBT_FROM],
-        Source.WEAK: rest[(rest.scores >= WEAK_FROM) & (rest.scores < DOUBT_FROM)],
+        Source.OFFLINE: trusted(kept),
+        Source.DOUBTFUL: trusted(rest[rest.scores >= DOUBT_FROM]),
+        Source.WEAK: trusted(rest[(rest.scores >= WEAK_FROM) & (rest.scores < DOUBT_FROM)]),
         Source.REJECTED: verdicts.rejected,
     }

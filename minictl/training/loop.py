@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
 from minictl.training.batches import Batch
 from minictl.training.history import Window, trouble
+from minictl.training.logs import event_log
 from minictl.training.presets import Plan
 from minictl.training.state import State
 from minictl.training.teacher import update_ema
@@ -40,6 +40,7 @@ class Stage:
     end: int
     checkpoint: Path
     ramp_ema: bool  # the teacher began with random heads, which it must forget quickly
+    before_step: Callable[[int], None] = lambda number: None
 
 
 def train(state: State, stage: Stage, batches: Iterator[list[Batch]], plan: Plan, logs: Path) -> None:
@@ -50,10 +51,11 @@ def train(state: State, stage: Stage, batches: Iterator[list[Batch]], plan: Plan
     interval = 0.5 if sys.stderr.isatty() else 30
     steps = range(state.step, stage.end)
     bar = tqdm(steps, stage.name, plan.iterations, initial=state.step, unit=" steps", mininterval=interval)
-    with bar, SummaryWriter(str(logs), purge_step=state.step + 1) as writer:
+    with bar, event_log(logs, state.step + 1) as log_window:
         for number, passes in zip(bar, batches, strict=False):
             # Seeded by its number, a step is the same in a resumed run as in an unbroken one.
             torch.manual_seed(int(np.random.SeedSequence([plan.seed, number]).generate_state(1)[0]))
+            stage.before_step(number)
             for batch in passes:
                 share = len(batch.pixels) / plan.batch
                 pass_losses, pass_counts = stage.step(batch)
@@ -67,7 +69,8 @@ def train(state: State, stage: Stage, batches: Iterator[list[Batch]], plan: Plan
                 continue
             window = Window(done, _drain(losses, done - state.step), _drain(counts, done - state.step))
             state.history.append(window)
-            _show(window, plan, bar, writer)
+            _show(window, bar)
+            log_window(window, plan.rate(number))
             if why := trouble(state.history) or (
                 not state.is_finite() and "the weights are no longer numbers"
             ):
@@ -79,7 +82,7 @@ def train(state: State, stage: Stage, batches: Iterator[list[Batch]], plan: Plan
 
 def _update(state: State, plan: Plan, number: int, ramp_ema: bool) -> None:
     for group in state.optimiser.param_groups:
-        group["lr"] = plan.rate(number)
+        group["lr"] = plan.rate(number) * group["share"]
     if plan.additions:
         torch.nn.utils.clip_grad_norm_(state.parameters, MOST_GRADIENT, foreach=True)
     state.optimiser.step()
@@ -91,11 +94,6 @@ def _drain(log: dict[str, list[Tensor]], steps: int) -> dict[str, float]:
     return {name: torch.stack(log.pop(name)).sum().item() / steps for name in list(log)}
 
 
-def _show(window: Window, plan: Plan, bar: tqdm, writer: SummaryWriter) -> None:
+def _show(window: Window, bar: tqdm) -> None:
     teacher = f", online {window.online_share:.0%}" if window.boxes["online"] else ""
     bar.set_postfix_str(f"loss {window.loss:.3f}{teacher}", refresh=False)
-    scalars = {"loss/total": window.loss, "learning rate": plan.rate(window.step - 1)}
-    scalars |= {f"loss/{name}": value for name, value in window.losses.items()}
-    scalars |= {f"boxes/{name}": value for name, value in window.boxes.items()}
-    for name, value in (scalars | {"boxes/online share": window.online_share}).items():
-        writer.add_scalar(name, value, window.step)

@@ -1,12 +1,14 @@
 """From a preset and the user's options to the plan that is followed, and how it is announced."""
 
 from pathlib import Path
+from statistics import median
 from typing import TYPE_CHECKING
 
 import torch
 from msgspec.structs import replace
 
 from minictl.errors import MinictlError
+from minictl.models.faster_rcnn import FasterRCNN
 from minictl.training.examples import TrainingSet
 from minictl.training.presets import Plan, Preset, make_plan
 from minictl.training.start import Start, from_backbone, from_detector
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
 
 BYTES_A_PIXEL = 2000  # of GPU memory in an online step of the largest model, with room to spare
 BYTES_APART = 3e9
+USUAL_WEIGHT = 0.2  # the deviation in timm's ResNets, for which the presets' learning rates were chosen
 
 
 def plan_and_start(preset: Preset, request: "Request", data: TrainingSet) -> tuple[Plan, Start]:
@@ -48,7 +51,16 @@ def plan_and_start(preset: Preset, request: "Request", data: TrainingSet) -> tup
     if all(category.name in known for category in data.classes):  # the teacher can mine from the first step
         plan = replace(plan, warm_up=0)
     ramp = min(plan.ramp, 1 + plan.iterations // 10)
-    return replace(plan, architecture=architecture, ramp=ramp), start
+    share = backbone_share(start.model) if plan.optimiser == "AdamW" else 1
+    return replace(plan, architecture=architecture, ramp=ramp, backbone_share=share), start
+
+
+def backbone_share(model: FasterRCNN) -> float:
+    """AdamW's steps ignore the size of a weight, and some ResNets' weights are a tenth of others'."""
+    kernels = (
+        parameter.detach() for parameter in model.backbone.body.parameters() if parameter.requires_grad
+    )
+    return round(min(1, median(kernel.std().item() for kernel in kernels) / USUAL_WEIGHT), 2)
 
 
 def images_per_pass(plan: Plan, device: torch.device) -> int:

@@ -30,6 +30,7 @@ class Plan(Struct, frozen=True):
     delta: float  # Eq. 6 and 7
     additions: bool  # ignore regions, partly labelled images and repeat factors, which the paper lacks
     vary_colour: bool  # whether the strong view may change hues
+    backbone_share: float = 1  # of the learning rate, for the pretrained layers
     seed: int = 0
 
     @property
@@ -64,11 +65,20 @@ class _Budget(Struct, frozen=True):
 
 
 _SMALL = Architecture(
-    "resnet18", channels=64, head_width=256, smallest_anchor=16, samples=1, proposals=150, regions=128
+    "resnet18",
+    channels=64,
+    head_width=256,
+    smallest_anchor=16,
+    anchor_iou=0.5,
+    samples=1,
+    proposals=150,
+    regions=128,
 )
 _BUDGETS = {
-    "cpu": _Budget(_SMALL, (224, 352), 24, 256, 6, (300, 1200), 4e-4),
-    "gpu": _Budget(Architecture(smallest_anchor=16), (480, 1024), 40, 512, 16, (600, 30_000), 1.5e-4),
+    "cpu": _Budget(_SMALL, (224, 352), 24, 192, 8, (300, 1400), 8e-4),
+    "gpu": _Budget(
+        Architecture(smallest_anchor=16, anchor_iou=0.5), (480, 1024), 40, 512, 16, (600, 30_000), 1.5e-4
+    ),
 }
 EPOCHS = 30
 
@@ -100,7 +110,7 @@ def make_plan(preset: Preset, data: TrainingSet, short: int | None = None) -> Pl
     return Plan(
         budget.architecture, scale, zoom=(0.7, 1.4), crop=crop, batch=batch, iterations=iterations,
         optimiser="AdamW", learning_rate=budget.learning_rate, weight_decay=0.05, ramp=60, drops=(),
-        warm_up=0.5, ema=0.99, delta=0.7, additions=True, vary_colour=False,
+        warm_up=0.5, ema=0.99, delta=0.5, additions=True, vary_colour=False,
     )  # fmt: skip
 
 

@@ -23,10 +23,16 @@ class State:
         self.student, self.teacher = student, copy.deepcopy(student).requires_grad_(False)
         self.history: list[Window] = []
         self.parameters = [parameter for parameter in student.parameters() if parameter.requires_grad]
+        body = student.get_submodule("backbone.body")
+        pretrained = sum(parameter.requires_grad for parameter in body.parameters())  # they come first
+        groups = [
+            {"params": self.parameters[:pretrained], "share": plan.backbone_share},
+            {"params": self.parameters[pretrained:], "share": 1},
+        ]
         self.optimiser = (
-            torch.optim.SGD(self.parameters, momentum=0.9, weight_decay=plan.weight_decay)
+            torch.optim.SGD(groups, momentum=0.9, weight_decay=plan.weight_decay)
             if plan.optimiser == "SGD"
-            else torch.optim.AdamW(self.parameters, weight_decay=plan.weight_decay, fused=True)
+            else torch.optim.AdamW(groups, weight_decay=plan.weight_decay, fused=True)
         )
         self._networks = nn.ModuleDict({"student": self.student, "teacher": self.teacher})
 

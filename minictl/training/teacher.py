@@ -3,18 +3,21 @@
 B: images.  N: target boxes.  C: classes.
 """
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from minictl.models.faster_rcnn import NMS_IOU, FasterRCNN, detections
-from minictl.models.geometry import iou
+from minictl.models.geometry import area, iou
 from minictl.models.sources import Source
 from minictl.models.targets import Targets
 from minictl.training.batches import Batch
 from minictl.training.examples import SAME_BOX_IOU
 
 MOST_BOXES = 200
+SURE = 0.8  # a teacher's score, which Eq. 7 keeps under 1
 
 
 @torch.no_grad()
@@ -26,25 +29,45 @@ def update_ema(teacher: nn.Module, student: nn.Module, rate: float) -> None:
     torch._foreach_lerp_([slow for slow, _ in pairs], [fast for _, fast in pairs], 1 - rate)
 
 
-def mine_online(teacher: FasterRCNN, batch: Batch, novel: Tensor, delta: float, *, seconded: bool) -> Targets:
+def mine_online(teacher: FasterRCNN, batch: Batch, novel: Tensor, delta: float, *, weighed: bool) -> Targets:
     """The batch's targets with the teacher's boxes of the (C,) `novel` classes mingled in (MINI, Eq. 6).
 
-    The offline boxes enter twice: here as proposals, and in `mingle`. If its boxes must be `seconded`, the
-    teacher adds only what the miner also saw, however faintly. Alone, it learns its own false alarms.
+    The offline boxes enter twice: here as proposals, and in `mingle`. If they are `weighed`, boxes of both
+    kinds are taught only with the `joint_trust` of the teacher and the miner.
     """
     targets = batch.targets
-    offline = targets.boxes * (targets.sources == Source.OFFLINE)[..., None]
-    boxes, scores = teacher.score(batch.pixels, batch.sizes, offline)
-    found = [detections(*image, delta, MOST_BOXES) for image in zip(boxes, scores * novel, strict=True)]
+    offline = targets.sources == Source.OFFLINE
+    proposed, class_scores = teacher.score(batch.pixels, batch.sizes, targets.boxes * offline[..., None])
+    found = [detections(*one, delta, MOST_BOXES) for one in zip(proposed, class_scores * novel, strict=True)]
     boxes, labels, scores = (
         pad_sequence(list(column), batch_first=True) for column in zip(*found, strict=True)
     )
-    real = scores > 0
-    if seconded:
-        same_class = labels[..., None] + 1 == targets.labels[:, None]
-        real &= ((iou(boxes, targets.boxes) > NMS_IOU) & same_class).any(dim=2)
-    sources = torch.where(real, Source.ONLINE, Source.PADDING)
-    return mingle(targets, Targets(boxes, labels + 1, sources, real.float(), targets.unlabelled))
+    trust = (scores > 0).float()
+    if weighed:
+        targets = _reconsidered(targets, proposed, class_scores)
+        twins = (iou(boxes, targets.boxes) > NMS_IOU) & (labels[..., None] + 1 == targets.labels[:, None])
+        twins &= ((targets.sources != Source.REJECTED) & (targets.sources != Source.CROWD))[:, None]
+        trust = joint_trust(scores, (twins * batch.targets.trust[:, None]).amax(dim=2))
+    sources = torch.where(trust > 0, Source.ONLINE, Source.PADDING)
+    return mingle(targets, Targets(boxes, labels + 1, sources, trust, targets.unlabelled))
+
+
+def _reconsidered(targets: Targets, proposed: Tensor, class_scores: Tensor) -> Targets:
+    """The offline boxes as the teacher has moved and scored them. They were its last N proposals."""
+    offline, count = targets.sources == Source.OFFLINE, targets.sources.shape[1]
+    own_class = (targets.labels - 1).clamp(min=0)[..., None]
+    boxes = proposed[:, -count:].take_along_dim(own_class[..., None], dim=2)[:, :, 0]
+    scores = class_scores[:, -count:].take_along_dim(own_class, dim=2)[..., 0]
+    return replace(
+        targets,
+        boxes=boxes.where((offline & (area(boxes) > 0))[..., None], targets.boxes),
+        trust=joint_trust(scores, targets.trust).where(offline, targets.trust),
+    )
+
+
+def joint_trust(teacher_scores: Tensor, miner_trust: Tensor) -> Tensor:
+    """The probability to teach for a box. A teacher that is left alone learns its own false alarms."""
+    return (teacher_scores / SURE * miner_trust).clamp(max=1)
 
 
 def mingle(targets: Targets, online: Targets) -> Targets:

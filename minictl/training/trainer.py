@@ -1,6 +1,7 @@
 """One retraining, from the plan to the saved model."""
 
 import time
+from dataclasses import replace
 from logging import getLogger
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,9 +22,10 @@ from minictl.models.device import choose_device
 from minictl.models.faster_rcnn import FasterRCNN
 from minictl.models.sources import Source
 from minictl.run import Record, Run
-from minictl.training.batches import batches
+from minictl.training.batches import batches, first_views
+from minictl.training.box_sizes import fit_box_sizes
 from minictl.training.examples import TrainingSet
-from minictl.training.loop import CollapseError, Stage, train
+from minictl.training.loop import WINDOW, CollapseError, Stage, train
 from minictl.training.planning import describe, images_per_pass, plan_and_start
 from minictl.training.state import State
 from minictl.training.steps import RetrainingStep
@@ -34,6 +36,8 @@ if TYPE_CHECKING:
 
 log = getLogger(__name__)
 
+SIZINGS = 10  # how often the online stage measures its boxes against the shots
+
 
 class Trainer:
     def __init__(self, run: Run, request: "Request", data: TrainingSet) -> None:
@@ -43,7 +47,10 @@ class Trainer:
         self.preset = request.preset or ("cpu" if self.device.type == "cpu" else "gpu")
         self.plan, self.start = plan_and_start(self.preset, request, data)
         self.per_pass = request.images_per_pass or images_per_pass(self.plan, self.device)
-        self.state = State(self.start.model.placed(self.device), self.plan)
+        model = self.start.model.placed(self.device)
+        if self.plan.additions and not request.init:
+            model.fit_new_pyramid(first_views(data, self.plan, self.device))
+        self.state = State(model, self.plan)
         # Online and offline runs differ only after the warm-up, and so share its checkpoint.
         self.shared_key = fingerprint(self.plan, self.start.digest, data.key)
         self.key = fingerprint(self.shared_key, request.mode)
@@ -82,24 +89,33 @@ class Trainer:
         return summary
 
     def _stages(self) -> list[Stage]:
-        student, teacher = self.start.model, self.state.teacher
-        assert isinstance(teacher, FasterRCNN)
-        novel = torch.from_numpy(self.data.novel).to(self.device)
-        offline = RetrainingStep(student, None, novel, self.plan)
-        step = (
-            RetrainingStep(student, teacher, novel, self.plan) if self.request.mode == "online" else offline
+        novel, warm_up = torch.from_numpy(self.data.novel).to(self.device), self.plan.warm_up_steps
+        offline = RetrainingStep(self.start.model, None, novel, self.plan)
+        first = Stage("Warm-up", offline, warm_up, self._checkpoint("warm-up", self.shared_key), warm_up > 0)
+        last = replace(
+            first,
+            name=self.request.mode.capitalize(),
+            end=self.plan.iterations,
+            checkpoint=self._checkpoint("last", self.key),
         )
-        warm_up = self.plan.warm_up_steps
-        return [
-            Stage("Warm-up", offline, warm_up, self._checkpoint("warm-up", self.shared_key), warm_up > 0),
-            Stage(
-                self.request.mode.capitalize(),
-                step,
-                self.plan.iterations,
-                self._checkpoint("last", self.key),
-                warm_up > 0,
-            ),
-        ]
+        if self.request.mode != "online":
+            return [first, last]
+
+        def now_and_then_fit_sizes(number: int) -> None:
+            if (number - warm_up) % max(WINDOW, (self.plan.iterations - warm_up) // SIZINGS) == 0:
+                self._fit_sizes()
+
+        online = replace(offline, teacher=self.teacher)
+        return [first, replace(last, step=online, before_step=now_and_then_fit_sizes)]
+
+    @property
+    def teacher(self) -> FasterRCNN:
+        assert isinstance(self.state.teacher, FasterRCNN)
+        return self.state.teacher
+
+    def _fit_sizes(self) -> None:
+        if self.plan.additions:
+            fit_box_sizes(self.teacher, self.start.model, self.data, self.plan.scale)
 
     def _restore_latest(self, stages: list[Stage]) -> bool:
         return any(self.state.restore(stage.checkpoint) for stage in reversed(stages))
@@ -140,9 +156,9 @@ class Trainer:
             ),
             data.given,
         )
-        assert isinstance(self.state.teacher, FasterRCNN)
+        self._fit_sizes()
         with replacing(self.folder.retrained) as (draft,):
-            draft.write_bytes(model_bytes(self.state.teacher, card))
+            draft.write_bytes(model_bytes(self.teacher, card))
             self.folder.set_model_aside(unless_same_as=draft)
         summary = self._summary()
         training = Training(key, selection.key, summary, msgspec.to_builtins(self.plan), history)

@@ -12,9 +12,11 @@ from torchvision.transforms.functional import pil_to_tensor
 
 from minictl.models.architecture import Architecture
 from minictl.models.faster_rcnn import FasterRCNN, detections, padded
+from minictl.models.resnet import normalised
 from minictl.models.roi_heads import iou_corrected
 from minictl.models.sources import Source
 from minictl.models.targets import Targets
+from minictl.training.planning import backbone_share
 from minictl.training.start import from_backbone
 from scenes import scene
 
@@ -49,6 +51,22 @@ def twins():
     )  # fmt: skip
     stock.load_state_dict(ours.state_dict())
     return ours, stock
+
+
+def test_a_new_pyramid_is_standardised_on_the_first_images():
+    model, pixels = pretrained(), padded(IMAGES)[0]
+    model.fit_new_pyramid(pixels)
+    deviation, mean = torch.std_mean(model.backbone(normalised(pixels))["0"], dim=(0, 2, 3))
+    assert_close(mean, torch.zeros(256), atol=1e-3, rtol=0)
+    assert_close(deviation, torch.full((256,), 0.7), atol=1e-3, rtol=0)
+
+
+def test_a_backbone_with_small_weights_learns_more_slowly():
+    model = pretrained()
+    assert backbone_share(model) == 1
+    for parameter in model.backbone.body.parameters():
+        torch.nn.init.normal_(parameter, std=0.02)
+    assert backbone_share(model) == 0.1
 
 
 def test_boxes_equal_torchvisions(twins):

@@ -1,5 +1,6 @@
 """The EMA and Eq. 6, worked by hand."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -58,23 +59,38 @@ def test_eq_6_after_the_head(given, online, expected):
     assert rows(mingle(targets(given), targets(online))) == expected
 
 
-def test_eq_6_offline_boxes_are_proposals_and_delta_cuts_the_novel_classes():
-    given, proposed = targets((0, 2, OFFLINE), (20, 1, LABEL), (41, 2, WEAK)), []
+def mined_by_a_teacher(given, weighed):
+    """The teacher sees boxes at 40, 60, 80 and 100, and gives the offline box at 0 a score of 0.4."""
 
     def score(pixels, sizes, extra):
-        proposed.append(extra)
-        boxes = targets(*((x, 0, 0) for x in (40, 60, 80, 100))).boxes[:, :, None].expand(-1, -1, 2, -1)
-        return boxes, torch.tensor([[[0, 0.71], [0, 0.69], [0, 0.9], [0.99, 0]]])
+        assert extra.tolist() == [[[0, 0, 10, 10], [0, 0, 0, 0], [0, 0, 0, 0]]]
+        own = targets(*((x, 0, 0) for x in (40, 60, 80, 100))).boxes
+        scores = [[0, 0.72], [0, 0.69], [0, 0.88], [0.99, 0], [0.6, 0.4], [0, 0], [0, 0]]
+        return torch.cat([own, extra], dim=1)[:, :, None].expand(-1, -1, 2, -1), torch.tensor([scores])
 
-    teacher, batch, novel = (
-        SimpleNamespace(score=score),
-        Batch(None, None, given),
-        torch.tensor([False, True]),
+    teacher, novel = SimpleNamespace(score=score), torch.tensor([False, True])
+    return mine_online(teacher, Batch(None, None, given), novel, 0.7, weighed=weighed)
+
+
+GIVEN = targets((0, 2, OFFLINE), (20, 1, LABEL), (41, 2, WEAK))
+
+
+def test_eq_6_offline_boxes_are_proposals_and_delta_cuts_the_novel_classes():
+    mingled = mined_by_a_teacher(GIVEN, weighed=False)
+    assert rows(mingled) == [(0, 2, OFFLINE), (20, 1, LABEL), (40, 2, ONLINE), (41, 2, WEAK), (80, 2, ONLINE)]
+    assert mingled.trust[mingled.objects].tolist() == [1] * 4
+
+
+def test_a_box_is_trusted_as_far_as_the_teacher_and_the_miner_agree():
+    mingled = mined_by_a_teacher(replace(GIVEN, trust=torch.tensor([[0.6, 1, 0.2]])), weighed=True)
+    trust = dict(
+        zip(
+            mingled.boxes[mingled.objects][:, 0].tolist(),
+            mingled.trust[mingled.objects].tolist(),
+            strict=True,
+        )
     )
-    before = [(0, 2, OFFLINE), (20, 1, LABEL), (40, 2, ONLINE), (41, 2, WEAK)]
-    assert rows(mine_online(teacher, batch, novel, 0.7, seconded=False)) == [*before, (80, 2, ONLINE)]
-    assert rows(mine_online(teacher, batch, novel, 0.7, seconded=True)) == before
-    assert proposed[0].tolist() == [[[0, 0, 10, 10], [0, 0, 0, 0], [0, 0, 0, 0]]]
+    assert trust == pytest.approx({0: 0.5 * 0.6, 20: 1, 40: 0.9 * 0.2})  # the miner saw nothing at 80
 
 
 @pytest.mark.parametrize(
