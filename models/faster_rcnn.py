@@ -22,7 +22,7 @@ from minictl.models.targets import Targets
 
 STRIDE = 32
 NMS_IOU = 0.5
-SPREAD = 0.7
+SPREAD = 0.7  # the deviation of a new pyramid's features
 
 
 class FasterRCNN(nn.Module):
@@ -65,7 +65,7 @@ class FasterRCNN(nn.Module):
 
     @torch.no_grad()
     def fit_new_pyramid(self, pixels: Tensor) -> None:
-        """Shift and scale each new convolution of the FPN, so that its outputs on these images are standard.
+        """Shift and scale each new convolution of the FPN, to standard outputs on these images.
 
         The images of one dataset have most of their features in common. Heads that are fed this common part
         spend a short schedule on cancelling it.
@@ -74,6 +74,7 @@ class FasterRCNN(nn.Module):
         def standardise(convolution: nn.Conv2d, _: object, outputs: Tensor) -> Tensor:
             deviation, mean = torch.std_mean(outputs, dim=(0, 2, 3))
             scale = SPREAD / deviation.clamp(min=1e-3)
+            assert convolution.bias is not None
             convolution.weight *= scale.view(-1, 1, 1, 1)
             convolution.bias.sub_(mean).mul_(scale)
             return (outputs - mean.view(-1, 1, 1)) * scale.view(-1, 1, 1)

@@ -52,14 +52,13 @@ class RoIHeads(nn.Module):
         nn.init.normal_(self.box_predictor.cls_score.weight, std=0.01)
         nn.init.normal_(self.box_predictor.bbox_pred.weight, std=0.001)
         nn.init.zeros_(self.box_predictor.bbox_pred.bias)
-        self.iou_head = (
-            nn.Sequential(TwoMLPHead(pooled_width, width), nn.Linear(width, 1))
-            if architecture.iou_branch
-            else None
-        )
-        if self.iou_head:  # or its sigmoid saturates in the first steps, where MSE cannot bring it back
-            nn.init.zeros_(self.iou_head[1].weight)
-            nn.init.constant_(self.iou_head[1].bias, 0.7)
+        self.iou_head: nn.Module | None = None
+        if architecture.iou_branch:
+            hidden, predictor = TwoMLPHead(pooled_width, width), nn.Linear(width, 1)
+            # From random weights its sigmoid can saturate in the first steps, and MSE does not bring it back.
+            nn.init.zeros_(predictor.weight)
+            nn.init.constant_(predictor.bias, 0.7)
+            self.iou_head = nn.Sequential(hidden, predictor)
 
     def forward(self, features: dict[str, Tensor], proposals: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
         """(B, P, C, 4) boxes and (B, P, C) scores, before NMS. Padding scores 0."""

@@ -20,7 +20,7 @@ from minictl.mining.job import Job, new_settings, override, read_job
 from minictl.mining.known import Known
 from minictl.mining.lesson import Lesson
 from minictl.mining.publishing import publish
-from minictl.mining.recipe import RECIPE
+from minictl.mining.recipe import RECIPE, TRAINED_CUTS
 from minictl.mining.selection import select
 from minictl.mining.store import About, MinedImage, Result, Scan, last_scan_key, write_seen
 from minictl.mining.summary import ClassShots, MiningSummary, PrototypesSummary
@@ -236,5 +236,6 @@ def _result(
         base_classes=list(job.annotations.classes),
         annotations=job.settings.annotations,
         inputs=job.inputs,
+        default_cut=TRAINED_CUTS[job.settings.co_mining] if job.settings.detector else None,
     )
     return Result(about, images)

@@ -43,3 +43,6 @@ class Recipe(Struct, frozen=True):
 
 
 RECIPE = Recipe()
+
+# The default threshold for a trained model, with Eq. 4 and without. Its scores know how common a class is.
+TRAINED_CUTS = {True: 0.4, False: 0.65}

@@ -103,7 +103,7 @@ def select(result: Result, rule: Rule, decisions: Sequence[Decision] = ()) -> Se
             estimate = cut_for_precision(rule.precision, judged.get(label, []), scores)
             cut = estimate.cut
         if cut is None and rule.alpha is None:
-            cut = default_threshold(every_score, len(result.images), shots)
+            cut = result.about.default_cut or default_threshold(every_score, len(result.images), shots)
         elif cut is None and rule.alpha is not None and len(every_score):
             cut = adaptive_threshold(every_score, rule.alpha)
         # The mean of equal scores can exceed them by a rounding.

@@ -42,6 +42,7 @@ class About(Struct, frozen=True):
     base_classes: list[Category]
     inputs: dict[str, str]  # the digest of each COCO file that it was mined with, by path
     annotations: str | None
+    default_cut: float | None = None  # where one threshold serves every class
     format: int = FORMAT
 
 

@@ -54,8 +54,9 @@ def test_predict_writes_over_no_file_of_the_users(world, trained):
 
 def test_the_model_mines_a_second_round(world, trained, run):
     scores = []
-    for co_mining in (True, False):
+    for co_mining, cut in ((True, 0.4), (False, 0.65)):
         minictl.mine(detector=trained / "retrained.safetensors", co_mining=co_mining, run=run)
+        assert [row.threshold for row in minictl.threshold(run=run).classes] == [cut, cut]
         assert minictl.evaluate(world.truth, run=run).mean.ap50 > 0.8
         scores.append((run / "candidates.json").read_bytes())
     assert scores[0] != scores[1]
