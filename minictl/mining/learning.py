@@ -1,5 +1,6 @@
 """Learning from the shots and the review: the prototypes, the starter's head, and their `Lesson`."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
@@ -27,6 +28,8 @@ from minictl.models.geometry import iou
 from minictl.models.starter_head import Whitening
 from minictl.progress import in_workers, with_progress
 from minictl.review.decisions import REJECTED_IOU, Decision, Reviewed, by_image
+
+MOST_CROPS = 1000  # they lie in the header of the prototypes file, which safetensors limits to 100 MB
 
 
 def learn(
@@ -136,16 +139,13 @@ def _shot_records(
 ) -> list[Shot]:
     checks = zip(best_ious, resembles, strict=True)
     pictures = in_workers(lambda shot: read_image(shot.image, miner.viewer.intensities), shots.images)
-    return [
-        Shot(
-            shot.image.digest,
-            label,
-            tuple(box),
-            shot.image.name,
-            str(shot.image.path),
-            crop_jpeg(picture, box),
-            *next(checks),
-        )
-        for shot, picture in zip(shots.images, pictures, strict=True)
-        for label, box in zip(shot.boxes.labels.tolist(), shot.boxes.xyxy.tolist(), strict=True)
-    ]
+    records, seen = [], Counter[int]()
+    for shot, picture in zip(shots.images, pictures, strict=True):
+        for label, box in zip(shot.boxes.labels.tolist(), shot.boxes.xyxy.tolist(), strict=True):
+            seen[label] += 1
+            crop = crop_jpeg(picture, box) if seen[label] <= max(1, MOST_CROPS // len(shots.classes)) else b""
+            image = shot.image
+            records.append(
+                Shot(image.digest, label, tuple(box), image.name, str(image.path), crop, *next(checks))
+            )
+    return records

@@ -23,7 +23,7 @@ LEAST_FIT = 0.4  # the IoU that some proposal must reach with a shot
 class Shot(Given, frozen=True):
     image: str
     path: str
-    crop: bytes  # a small JPEG
+    crop: bytes  # a small JPEG; empty for the later of very many shots
     best_iou: float  # with any proposal
     resembles: int | None  # another class that it looks more like than its own
 

@@ -10,6 +10,7 @@ from pycocotools.coco import COCO
 
 import minictl
 from minictl import MinictlError
+from minictl.mining.lesson import read_lesson
 from minictl.run import Run
 from scenes import CLASSES, boxes_in, coco, load, save, write_scenes
 
@@ -106,6 +107,13 @@ def test_a_labelled_object_is_not_novel_but_one_that_overlaps_a_label_is(world, 
 def test_a_shot_is_never_reported_as_mined(world, run, tmp_path):
     minictl.mine(shots=save(tmp_path / "own.json", coco({"0.jpg": world.objects["0.jpg"]})), run=run)
     assert {name for name, _, _ in boxes_in(run / "mined.json")} == {f"{n}.jpg" for n in range(1, 6)}
+
+
+def test_only_the_first_of_very_many_shots_are_pictured(run, monkeypatch):
+    monkeypatch.setattr("minictl.mining.learning.MOST_CROPS", 2)
+    minictl.mine(run=run)
+    shots = read_lesson(run / "prototypes.safetensors").shots
+    assert (len(shots), [shot.label for shot in shots if shot.crop]) == (6, [0, 1])
 
 
 def test_swapped_files_are_noticed(tmp_path):
