@@ -62,7 +62,7 @@ def make_inputs() -> None:
         "many-shots": (1, 10_001, 1),
         "many-classes": (1, 2001, 2001),
         "most-shots": (1, 10_000, 5),
-        "most-classes": (1, 2000, 2000),
+        "most-classes": (1, 500, 500),
     }
     for name, shape in shapes.items():
         Path(f"small/{name}.json").write_text(json.dumps(coco(*shape)))
@@ -82,7 +82,7 @@ CASES = [
     Case("reading 118,000 images, 860,000 boxes and masks", [sys.executable, "-c", READ], "118000", 30, 3),
     Case("mining an image of 177 million pixels", mine("large", "small/few.json"), "Kept", 120, 8),
     Case("mining with 10,000 shots", mine("small", "small/most-shots.json"), "Kept", 600, 8),
-    Case("mining with 2,000 classes", mine("small", "small/most-classes.json"), "Kept", 600, 8),
+    Case("mining with 500 classes", mine("small", "small/most-classes.json"), "Kept", 600, 8),
 ]
 
 

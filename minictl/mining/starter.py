@@ -22,6 +22,8 @@ from minictl.models.geometry import iou
 from minictl.models.starter_head import StarterHead
 from minictl.review.decisions import UNREVIEWED, Reviewed
 
+MOST_PARTS = 15_000  # of all objects together, which thins them out from about 600 objects on
+
 
 @dataclass(frozen=True)
 class StarterDetector:
@@ -100,9 +102,11 @@ class Fit:
         )
         objects += [(example, RECIPE.accepted_weight) for example in evidence.accepted]
         groups = [(self._background, rows[0], self._background_each)]
+        parts_each = max(1, MOST_PARTS // len(objects))
         for example, weight in objects:
+            own = example.parts[:: 1 + len(example.parts) // (parts_each + 1)]
             groups.append((example.descriptor[None], rows[1 + example.label], weight))
-            groups.append((example.parts, rows[0], weight / max(1, len(example.parts))))
+            groups.append((own, rows[0], weight / max(1, len(own))))
         groups += [
             (no.descriptor[None], ~rows[1 + no.label], RECIPE.rejected_weight) for no in evidence.rejected
         ]
