@@ -20,6 +20,7 @@ from minictl import __version__
 from minictl.atomic import DRAFT_SUFFIX, write_bytes
 from minictl.defaults import CACHE_GB, DISCRIMINATOR, PROPOSER
 from minictl.errors import MinictlError, some
+from minictl.mining.recipe import Quality
 
 log = getLogger(__name__)
 
@@ -44,6 +45,7 @@ class Settings(Struct, frozen=True):
     discriminator: str = DISCRIMINATOR
     seed: Annotated[int, Meta(ge=0, lt=2**32)] = 0
     cache_gb: Annotated[float, Meta(ge=0, le=1e9)] = CACHE_GB
+    quality: Quality = "balanced"
 
 
 class Rule(Struct, frozen=True):

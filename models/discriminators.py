@@ -20,14 +20,14 @@ from minictl.models.resnet import (
 from minictl.models.weights import Weights, find_file, read_checkpoint
 
 
-def find_discriminator(name: str, device: torch.device) -> Encoder:
+def find_discriminator(name: str, device: torch.device, detail: float = 1) -> Encoder:
     """A transformers model is a DINOv2. A timm model or a lone checkpoint is a ResNet."""
     weights = find_file(name, "--discriminator")
     is_transformer = str(weights.file) != name and "model_type" in weights.config
-    return Dinov2(weights, device) if is_transformer else ResNet(weights, device)
+    return Dinov2(weights, device, detail) if is_transformer else ResNet(weights, device, detail)
 
 
-def _same_area(width: int, height: int, grid: int, cell: int) -> tuple[int, int]:
+def _same_area(width: int, height: int, grid: float, cell: int) -> tuple[int, int]:
     """A size of the image's shape with as many cells as a square of `grid` by `grid`."""
     stretch = min(max((width / height) ** 0.5, 1 / 8), 8)
     return round(grid * stretch) * cell, round(grid / stretch) * cell
@@ -38,7 +38,7 @@ class Dinov2(Transformer):
     mean, deviation = MEAN, DEVIATION
 
     def input_size(self, width: int, height: int) -> tuple[int, int]:
-        return _same_area(width, height, 32, self.config["patch_size"])
+        return _same_area(width, height, 32 * self.detail, self.config["patch_size"])
 
     def encode(self, pixels: Tensor) -> dict[str, Tensor]:
         """`patches` (B, h, w, D)."""
@@ -51,12 +51,12 @@ class ResNet(Encoder):
 
     role = "discriminator"
 
-    def __init__(self, weights: Weights, device: torch.device) -> None:
-        super().__init__(weights, device)
+    def __init__(self, weights: Weights, device: torch.device, detail: float = 1) -> None:
+        super().__init__(weights, device, detail)
         self.network  # noqa: B018 - a wrong file is refused before any work
 
     def input_size(self, width: int, height: int) -> tuple[int, int]:
-        return _same_area(width, height, 20, 32)
+        return _same_area(width, height, 20 * self.detail, 32)
 
     def encode(self, pixels: Tensor) -> dict[str, Tensor]:
         """`patches` (B, h, w, D)."""

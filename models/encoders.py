@@ -5,12 +5,14 @@ A network is loaded at its first use, so a run that finds everything in the cach
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, ClassVar
 
 import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
+from torch.nn.functional import normalize
 
 from minictl.errors import MinictlError
 from minictl.models.device import fast_dtype, keep_freed_memory
@@ -23,8 +25,9 @@ class Encoder(ABC):
     role: ClassVar[str]
     gpu_batch: ClassVar[int] = 32
 
-    def __init__(self, weights: Weights, device: torch.device) -> None:
-        self.weights, self.device, self.dtype = weights, device, fast_dtype(device)
+    def __init__(self, weights: Weights, device: torch.device, detail: float = 1) -> None:
+        """`detail` scales the side of the input."""
+        self.weights, self.device, self.dtype, self.detail = weights, device, fast_dtype(device), detail
 
     @abstractmethod
     def input_size(self, width: int, height: int) -> tuple[int, int]:
@@ -43,8 +46,8 @@ class Transformer(Encoder):
     mean: ClassVar[tuple[float, ...]]
     deviation: ClassVar[tuple[float, ...]]
 
-    def __init__(self, weights: Weights, device: torch.device) -> None:
-        super().__init__(weights, device)
+    def __init__(self, weights: Weights, device: torch.device, detail: float = 1) -> None:
+        super().__init__(weights, device, detail)
         self.config = weights.config
         if (found := self.config.get("model_type")) != self.model_type:
             raise MinictlError(
@@ -90,38 +93,71 @@ class Proposer(Transformer):
     mean, deviation = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
     prompts = ("an object", "a photo of an object", "a thing", "a photo of a thing")
 
-    def __init__(self, name: str, device: torch.device) -> None:
+    def __init__(self, name: str, device: torch.device, detail: float = 1) -> None:
         super().__init__(
-            find_weights(name, "--proposer", ("vocab.json", "merges.txt", "tokenizer_config.json")), device
+            find_weights(name, "--proposer", ("vocab.json", "merges.txt", "tokenizer_config.json")),
+            device,
+            detail,
         )
 
     def input_size(self, width: int, height: int) -> tuple[int, int]:
-        side = self.config["vision_config"].get("image_size", 768)
+        vision = self.config["vision_config"]
+        patch = vision.get("patch_size", 32)
+        side = patch * round(self.detail * vision.get("image_size", 768) / patch)
         return side, side
 
     def encode(self, pixels: Tensor) -> dict[str, Tensor]:
         """`boxes` (B, P, 4) as corners in 0..1, `tokens` (B, P, D) and `objectness` (B, P)."""
-        grid = self.network.image_embedder(self._normalised(pixels))[0].float()
+        other_size = self.detail != 1
+        grid = self.network.image_embedder(self._normalised(pixels), other_size)[0].float()
         tokens = grid.flatten(1, 2)
-        centres, sides = self.network.box_predictor(tokens, grid).chunk(2, dim=-1)
+        centres, sides = self.network.box_predictor(tokens, grid, other_size).chunk(2, dim=-1)
         logits, _ = self.network.class_predictor(tokens, self.network.prompts.expand(len(tokens), -1, -1))
         boxes = torch.cat([centres - sides / 2, centres + sides / 2], dim=-1).clamp(0, 1)
         return {"boxes": boxes, "tokens": tokens, "objectness": logits.amax(dim=-1)}
 
     def class_embedding(self) -> dict[str, Tensor]:
         """The linear layer from a token to the space of text, read without loading the network."""
-        with safe_open(self.weights.file, "pt") as file:
-            return {name: file.get_tensor(f"class_head.dense0.{name}").float() for name in ("weight", "bias")}
+        return self._class_layer("dense0")
 
-    def _prepared(self, network: Any) -> Any:
+    def text_scaling(self) -> Tensor:
+        """(2, D + 1): the layers, bias last, that shift and scale a token's cosine with a text."""
+        layers = map(self._class_layer, ("logit_shift", "logit_scale"))
+        return torch.stack([torch.cat([layer["weight"][0], layer["bias"]]) for layer in layers]).to(
+            self.device
+        )
+
+    def read_names(self, names: Sequence[str]) -> Tensor:
+        """(N, D) unit vectors in the space of text."""
+        return normalize(
+            self._read(self.network, [f"a photo of a {name.replace('_', ' ')}" for name in names])
+        )
+
+    def _class_layer(self, layer: str) -> dict[str, Tensor]:
+        with safe_open(self.weights.file, "pt") as file:
+            return {
+                name: file.get_tensor(f"class_head.{layer}.{name}").float() for name in ("weight", "bias")
+            }
+
+    def _read(self, network: Any, texts: Sequence[str]) -> Tensor:
         from transformers import CLIPTokenizer
 
-        tokenizer = CLIPTokenizer.from_pretrained(self.weights.folder)
-        text = network.owlvit.text_model(**tokenizer(list(self.prompts), padding=True, return_tensors="pt"))
-        network.prompts = nn.Buffer(network.owlvit.text_projection(text.pooler_output))
-        del network.owlvit.text_model
+        tokens = CLIPTokenizer.from_pretrained(self.weights.folder)(
+            list(texts),
+            padding=True,
+            truncation=True,
+            max_length=network.config.text_config.max_position_embeddings,
+            split_special_tokens=True,
+            return_tensors="pt",
+        )
+        text = network.owlvit.text_model(**tokens.to(network.device))
+        vectors: Tensor = network.owlvit.text_projection(text.pooler_output)
+        return vectors
+
+    def _prepared(self, network: Any) -> Any:
+        network.prompts = nn.Buffer(self._read(network, self.prompts))
         # The heads stay in fp32: bf16 would move a box by pixels.
-        network.owlvit.to(self.dtype)
+        network.owlvit.vision_model.to(self.dtype)
         network.layer_norm.to(self.dtype)
         return network
 

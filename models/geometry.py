@@ -31,6 +31,12 @@ def share_inside(boxes: Tensor, others: Tensor) -> Tensor:
     return shared_area(boxes, others[..., None, :, :]) / area(boxes).clamp(min=1e-12)
 
 
+def stretched(boxes: Tensor, factor: float) -> Tensor:
+    """About their centres."""
+    centres, halves = (boxes[..., 2:] + boxes[..., :2]) / 2, (boxes[..., 2:] - boxes[..., :2]) / 2
+    return torch.cat([centres - factor * halves, centres + factor * halves], dim=-1)
+
+
 def clip(boxes: Tensor, sizes: Tensor) -> Tensor:
     """(B, ..., 4) boxes, cut to their images' (B, 2) width and height."""
     limits = sizes.repeat(1, 2).view(-1, *[1] * (boxes.ndim - 2), 4)

@@ -9,8 +9,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from minictl.models.losses import class_errors
-
 
 class Whitening(nn.Module):
     """Damps what all the boxes of a pool have in common, so that what tells them apart stands out."""
@@ -65,22 +63,9 @@ class StarterHead(nn.Module):
         """(N, D): three unit vectors side by side."""
         return torch.cat([self.token(tokens), self.embedding(self.embed(tokens)), self.patch(pooled)], dim=1)
 
-    def fit_classifier(self, descriptors: Tensor, right: Tensor, weights: Tensor, l2: float) -> None:
-        """Weighted softmax regression from zero, so it needs no seed. `right` is as for `class_errors`."""
-        parameters = [
-            nn.init.zeros_(parameter).requires_grad_() for parameter in self.classifier.parameters()
-        ]
-        optimiser = torch.optim.LBFGS(parameters, max_iter=60, history_size=10, line_search_fn="strong_wolfe")
-
-        def loss() -> Tensor:
-            optimiser.zero_grad()
-            errors = class_errors(self.classifier(descriptors), right)
-            total = (errors @ weights + l2 * self.classifier.weight.square().sum()) / weights.sum()
-            total.backward()
-            return total
-
-        optimiser.step(loss)
-        self.classifier.requires_grad_(False)
+    def set_classifier(self, layer: Tensor) -> None:
+        """(1 + C, D + 1), with the bias last."""
+        self.classifier.load_state_dict({"weight": layer[:, :-1], "bias": layer[:, -1]})
 
     def forward(self, descriptors: Tensor) -> Tensor:
         """(N, C) class scores in 0..1. What they leave of 1 is background."""

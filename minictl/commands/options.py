@@ -47,6 +47,11 @@ selection = _together(
 
 learning = _together(
     click.option("--fresh", is_flag=True, help="Forget the options that the run remembers."),
+    click.option(
+        "--quality",
+        type=click.Choice(["fast", "balanced", "best"]),
+        help="How closely the starter looks at each image.  [default: balanced]",
+    ),
     box_frame,
     click.option("--proposer", metavar="NAME|DIR", help=f"An OWL-ViT model.  [default: {defaults.PROPOSER}]"),
     click.option(

@@ -20,6 +20,7 @@ from minictl.errors import MinictlError
 from minictl.mining.job import absolute, folders
 from minictl.mining.lesson import read_lesson
 from minictl.mining.recipe import RECIPE
+from minictl.mining.tiles import Pane
 from minictl.model_card import Card, read_card
 from minictl.progress import with_progress
 from minictl.run import PathLike, Run
@@ -75,16 +76,20 @@ class Predictor:
         viewer = Viewer([encoder], Cache(None))
         viewer.intensities = encoder.card.intensities or intensity_range(images[: RECIPE.fit_images])
         self.broken = viewer.broken
-        for view in filter(None, with_progress(viewer.views(images), "Predicting", len(images))):
+        for view in filter(
+            None, with_progress(viewer.views(map(Pane.of_all, images)), "Predicting", len(images))
+        ):
             boxes = view.outputs["class_boxes"] * max(view.image.size)  # NMS has a least size, in pixels
             boxes, labels, scores = detections(boxes, view.outputs["class_scores"], LEAST_SCORE, MOST_BOXES)
-            yield view.image, in_pixels(view.image, boxes / max(view.image.size), labels, scores)
+            yield view.image, in_pixels(view.pane, boxes / max(view.image.size), labels, scores)
 
     def _mined(self, images: Sequence[ImageFile], device: str | None) -> Iterator[tuple[ImageFile, Boxes]]:
         from minictl.mining.miner import Miner
 
         with self.run.writing() as record:
-            miner = Miner(self.run, replace(record.settings, detector=None), device)
+            miner = Miner(
+                self.run, replace(record.settings, detector=None, quality=self.lesson.quality), device
+            )
             prototypes = miner.load(self.file, self.lesson)
             miner.viewer.intensities = self.lesson.intensities or intensity_range(images[: RECIPE.fit_images])
             self.broken = miner.viewer.broken

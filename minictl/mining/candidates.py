@@ -1,19 +1,22 @@
 """From a detector's proposals to the candidates of one image: MINI's Eq. 1, with Eq. 4 before NMS.
 
-P: proposals.  C: classes.  Boxes are corners in 0..1 until `find_candidates` returns them.
+P: proposals.  C: classes.  Boxes are corners in 0..1 of a view until they are `in_pixels`.
 """
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
+import torch
 from torch import Tensor
 from torchvision.ops import batched_nms
 
 from minictl.data.boxes import Boxes
-from minictl.data.images import ImageFile
 from minictl.mining.comining import box_features, calibrate, cosine_similarity
 from minictl.mining.prototypes import Prototypes
 from minictl.mining.recipe import RECIPE
+from minictl.mining.tiles import Pane
 from minictl.mining.views import View
 from minictl.models.geometry import share_inside
 
@@ -22,27 +25,11 @@ class Detector(Protocol):
     """The seam: mining takes any few-shot detector that can give boxes and class scores before NMS."""
 
     def __call__(self, view: View, /) -> tuple[Tensor, Tensor]:
-        """(P, 4) boxes and (P, C) scores."""
+        """(P, 4) boxes and (P, C) scores, `co_mined` if the run asks for it, and 0 where there is nothing."""
 
 
-def find_candidates(view: View, detector: Detector, prototypes: Prototypes | None) -> Boxes:
-    """The candidates Y of one image, best first, in its pixels (MINI, Eq. 1). Eq. 5 then cuts them."""
-    boxes, scores = detector(view)
-    places, labels, scores = co_mine(view, boxes, scores, prototypes)
-    return in_pixels(view.image, boxes[places], labels, scores)
-
-
-def in_pixels(image: ImageFile, boxes: Tensor, labels: Tensor, scores: Tensor) -> Boxes:
-    """Rounded, so that a threshold acts on the very numbers that the JSON files show."""
-    xyxy = boxes.cpu().numpy().astype(np.float64) * (image.size * 2)
-    found = Boxes.of(xyxy.round(2), labels.cpu().numpy(), scores.cpu().numpy().astype(np.float64).round(5))
-    return found[(found.areas > 0) & (found.scores > 0)]
-
-
-def co_mine(
-    view: View, boxes: Tensor, scores: Tensor, prototypes: Prototypes | None
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Calibrate the detector's scores with the discriminator, if there are prototypes, then `suppress`."""
+def co_mined(view: View, boxes: Tensor, scores: Tensor, prototypes: Prototypes | None) -> Tensor:
+    """(P, C): the scores over the floor, calibrated by the discriminator if there are prototypes."""
     # The floor is on the detector's score: Eq. 4's root would lift the background over it.
     scores = scores * (scores >= RECIPE.score_floor)
     if prototypes:
@@ -50,13 +37,48 @@ def co_mine(
         features = prototypes.whitening(box_features(view.outputs["patches"], boxes[live]))
         cosines = cosine_similarity(features, prototypes.vectors)
         scores[live] = calibrate(scores[live], RECIPE.least_cosine + (1 - RECIPE.least_cosine) * cosines)
-    return suppress(boxes, scores)
+    return scores
+
+
+def find_candidates(pane: Pane, boxes: Tensor, scores: Tensor) -> Boxes:
+    """The candidates Y of one view, best first, in its image's pixels (MINI, Eq. 1). Eq. 5 then cuts them."""
+    if not pane.whole:  # what a seam cuts is whole in another pane
+        uncut = boxes.new_tensor(pane.clearance(boxes.cpu().numpy())) > RECIPE.seam_margin
+        boxes, scores = boxes[uncut], scores[uncut]
+    places, labels, scores = suppress(boxes, scores)
+    return in_pixels(pane, boxes[places], labels, scores)
+
+
+def in_pixels(pane: Pane, boxes: Tensor, labels: Tensor, scores: Tensor) -> Boxes:
+    """Rounded, so that a threshold acts on the very numbers that the JSON files show."""
+    xyxy = pane.to_pixels(boxes.cpu().numpy().astype(np.float64))
+    found = Boxes.of(xyxy.round(2), labels.cpu().numpy(), scores.cpu().numpy().astype(np.float64).round(5))
+    return found[(found.areas > 0) & (found.scores > 0)]
+
+
+def merged(of_views: Sequence[Boxes]) -> Boxes:
+    """An image's candidates, best first. Of an object that several views show, the best box stays."""
+    if len(of_views) == 1:
+        return of_views[0]
+    found = Boxes.join(of_views)
+    kept = batched_nms(*map(torch.from_numpy, (found.xyxy, found.scores, found.labels)), RECIPE.nms_iou)
+    return found[kept.numpy()]
+
+
+def resized(boxes: Boxes, factors: Tensor, size: tuple[int, int]) -> Boxes:
+    """Each box stretched about its centre by its class's (C, 2) factors, within an image of this size."""
+    centres, halves = (boxes.xyxy[:, 2:] + boxes.xyxy[:, :2]) / 2, (boxes.xyxy[:, 2:] - boxes.xyxy[:, :2]) / 2
+    halves *= factors.cpu().numpy()[boxes.labels]
+    xyxy = np.concatenate([centres - halves, centres + halves], axis=1)
+    # An edge on the image's border is where the image ends, not where the object does.
+    on_border = np.abs(boxes.xyxy - (0, 0, *size)) < RECIPE.seam_margin * np.array(size * 2)
+    return replace(boxes, xyxy=np.where(on_border, boxes.xyxy, xyxy).round(2)).clipped(*size)
 
 
 def suppress(boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """NMS by class on the scores above 0. Gives each survivor's place, class and score, best first.
 
-    A box inside a better one of its class is likely a part of that object, and loses score.
+    A box inside a better one of its class, or around it, is likely a bad box of that object, and loses score.
     """
     places, labels = scores.nonzero().T
     kept = batched_nms(boxes[places], scores[places, labels], labels, RECIPE.nms_iou)
@@ -64,7 +86,8 @@ def suppress(boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     scores = scores[places, labels]
     for label in labels.unique():
         own = (labels == label).nonzero()[:, 0]
-        inside = share_inside(boxes[places[own]], boxes[places[own]]).tril(-1).amax(dim=1)
-        scores[own] *= (1 - inside).clamp(min=0) ** RECIPE.part_penalty
+        inside = share_inside(boxes[places[own]], boxes[places[own]]).clamp(max=RECIPE.most_nesting)
+        for nested in (inside, inside.T):
+            scores[own] *= (1 - nested.tril(-1).amax(dim=1)) ** RECIPE.nesting_penalty
     order = scores.argsort(descending=True, stable=True)
     return places[order], labels[order], scores[order]

@@ -13,6 +13,11 @@ def box_features(patches: Tensor, boxes: Tensor) -> Tensor:
 
     It is the exact mean over the box, as one matrix product.
     """
+    return cell_shares(boxes, *patches.shape[:2]) @ patches.flatten(0, 1)
+
+
+def cell_shares(boxes: Tensor, rows: int, columns: int) -> Tensor:
+    """(N, h * w): the share of each box that lies in each cell of a grid."""
 
     def shares(start: Tensor, end: Tensor, cells: int) -> Tensor:
         edges = torch.linspace(0, 1, cells + 1, device=boxes.device)
@@ -20,8 +25,7 @@ def box_features(patches: Tensor, boxes: Tensor) -> Tensor:
         return normalize(covered, p=1)
 
     x1, y1, x2, y2 = boxes.T
-    weights = shares(y1, y2, patches.shape[0])[:, :, None] * shares(x1, x2, patches.shape[1])[:, None]
-    return weights.flatten(1) @ patches.flatten(0, 1)
+    return (shares(y1, y2, rows)[:, :, None] * shares(x1, x2, columns)[:, None]).flatten(1)
 
 
 def class_prototypes(features: Tensor, labels: Tensor, classes: int) -> Tensor:

@@ -2,9 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from functools import partial
+from itertools import accumulate, chain, islice, starmap
+from logging import getLogger
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from minictl.data.boxes import Boxes
@@ -13,21 +17,26 @@ from minictl.data.folders import no_readable_image
 from minictl.data.images import ImageFile, intensity_range, read_image
 from minictl.data.labels import Labels
 from minictl.hashing import fingerprint
-from minictl.mining import starter
 from minictl.mining.comining import box_features, class_prototypes
-from minictl.mining.examples import BoxExample, Evidence, box_examples, in_unit_square, rejections
+from minictl.mining.examples import given_objects, in_unit_square
 from minictl.mining.lesson import HeldOut, Lesson, Shot
+from minictl.mining.look_fitting import Names
 from minictl.mining.miner import Miner
 from minictl.mining.prototypes import Prototypes
-from minictl.mining.recipe import RECIPE
+from minictl.mining.recipe import CUE_BIAS, CUE_WEIGHTS, RECIPE
 from minictl.mining.shot_checks import compare_shots
+from minictl.mining.starter_fitting import Sample
+from minictl.mining.starter_learning import from_review, from_shots
+from minictl.mining.tiles import Pane, homes, panes, sample_panes, tile_side
 from minictl.mining.trained import TrainedEncoder, best_boxes
 from minictl.mining.views import View
 from minictl.models.encoders import Proposer
 from minictl.models.geometry import iou
 from minictl.models.starter_head import Whitening
 from minictl.progress import in_workers, with_progress
-from minictl.review.decisions import REJECTED_IOU, Decision, Reviewed, by_image
+from minictl.review.decisions import Decision, by_image
+
+log = getLogger(__name__)
 
 MOST_CROPS = 1000  # they lie in the header of the prototypes file, which safetensors limits to 100 MB
 
@@ -44,94 +53,106 @@ def learn(
     viewer.intensities = (trained and trained.intensities) or intensity_range(
         [*shot_images, *shuffled[: RECIPE.fit_images]]
     )
-    viewer.expect([*shot_images, *reviewed, *shuffled[:to_mine]])
-    drawn = shuffled[: min(RECIPE.fit_images, to_mine)]
+    all_shots = Boxes.join(shot.boxes for shot in shots.images)
+    viewer.tile = tile = None if trained else tile_side(all_shots, miner.effort)
+    drawn = sample_panes(shuffled[:to_mine], tile, RECIPE.fit_images)
+    placed = _placed(shots, tile)
+    shot_panes = [(pane, all_shots[own]) for pane, own in placed]
+    to_scan = [panes(image, tile) for image in shuffled[:to_mine]]
+    viewer.expect(chain((pane for pane, _ in placed), *to_scan))
+    if tiled := [len(own) for own in to_scan if len(own) > 1]:
+        log.info(
+            f"The shots are small, so {len(tiled):,} image(s) are also seen in tiles of about {tile} px: "
+            f"{sum(tiled):,} views in all."
+        )
     at_hand = {image.digest for image in reviewed}
     key = fingerprint(
-        RECIPE,
+        [RECIPE, CUE_WEIGHTS, CUE_BIAS, miner.effort],
         miner.seed,
         viewer.intensities,
         [model.digest for model in miner.models.values()],
-        [image.digest for image in drawn],
+        [(pane.image.digest, pane.window) for pane in drawn],
         shots.classes,
         [(s.image.digest, s.boxes.xyxy.tolist(), s.boxes.labels.tolist()) for s in shots.images],
         [(d.image, d.category, d.box, d.verdict) for d in review if d.image in at_hand],
     )
 
-    images = [*drawn, *shot_images, *reviewed]
-    stream = iter(with_progress(viewer.views(images), "Learning", len(images)))
-    sample = [view for view in islice(stream, len(drawn)) if view]
-    if not sample:
-        raise no_readable_image({image.name: viewer.broken[image.digest] for image in drawn})
+    wanted = [*drawn, *(pane for pane, _ in placed)]
+    stream = iter(with_progress(viewer.views(wanted), "Learning", len(wanted)))
+    views = [view for view in islice(stream, len(drawn)) if view]
+    if not views:
+        raise no_readable_image({pane.image.name: viewer.broken[pane.image.digest] for pane in drawn})
 
     def shot_views() -> Iterator[tuple[View, Boxes]]:
-        for shot, view in zip(shots.images, stream, strict=False):
+        for view, (pane, boxes) in zip(stream, shot_panes, strict=True):
             if view is None:
-                raise no_readable_image({shot.image.name: viewer.broken[shot.image.digest]})
-            yield view, shot.boxes
+                raise no_readable_image({pane.image.name: viewer.broken[pane.image.digest]})
+            yield view, boxes
 
-    reviewed_views = ((view, decided[view.image.digest]) for view in stream if view)
-    held_out: list[HeldOut] = []
-    if isinstance(miner.proposer, Proposer):
-        head = starter.whitened_head(sample, miner.proposer.class_embedding(), len(shots.classes))
-        evidence = Evidence([one for view, boxes in shot_views() for one in box_examples(view, boxes, head)])
-        for view, decisions in reviewed_views:
-            evidence.accepted += box_examples(view, decisions.accepted, head)
-            evidence.rejected += rejections(view, decisions, head)
-        fit = starter.Fit(head, evidence, sample, decided, miner.seed)
-        prototypes, examples = fit.prototypes, evidence.shots
-        held_out = list(_held_out(miner, fit, shots, reviewed, decided))
+    judged, held_out = [(image, decided[image.digest]) for image in reviewed], list[HeldOut]()
+    if isinstance(proposer := miner.proposer, Proposer):
+        sample = Sample(views, proposer.class_embedding(), len(shots.classes), miner.seed)
+        objects = [one for view, boxes in shot_views() for one in given_objects(view, boxes, sample.head)]
+        words = [category.name for category in shots.classes]
+        vectors = viewer.kept(fingerprint(words), proposer, partial(proposer.read_names, words))
+        names = Names.tried(vectors, proposer.text_scaling(), sample.head, objects, views)
+        prototypes = from_shots(viewer, sample, shot_panes, objects, names)
+        if judged:
+            prototypes, held_out = from_review(viewer, sample, objects, names, prototypes, judged)
+        descriptors, fits = (
+            torch.stack([one.descriptor for one in objects]),
+            [one.best_iou for one in objects],
+        )
     else:
-        prototypes, examples = _for_a_model(sample, shot_views(), reviewed_views, len(shots.classes))
+        seen = filter(None, viewer.views(map(Pane.of_all, reviewed)))
+        accepted = ((view, decided[view.image.digest].accepted) for view in seen)
+        prototypes, descriptors, fits = _for_a_model(views, shot_views(), accepted, len(shots.classes))
 
-    descriptors = torch.stack([example.descriptor for example in examples]).cpu()
-    resembles, alike = compare_shots(descriptors, torch.tensor([example.label for example in examples]))
-    records = _shot_records(miner, shots, [example.best_iou for example in examples], resembles)
-    return Lesson(
-        key, list(shots.classes), records, alike, miner.models, viewer.intensities, held_out
-    ), prototypes
+    as_given = np.argsort(np.concatenate([own for _, own in placed]))
+    resembles, alike = compare_shots(descriptors.cpu()[as_given], torch.from_numpy(all_shots.labels))
+    records = _shot_records(miner, shots, [fits[place] for place in as_given], resembles)
+    lesson = Lesson(
+        key, list(shots.classes), records, alike, miner.models, viewer.intensities, held_out,
+        quality=miner.quality, tile=tile,
+    )  # fmt: skip
+    return lesson, prototypes
+
+
+def _placed(shots: Labels, tile: int | None) -> list[tuple[Pane, NDArray[np.int64]]]:
+    """The panes that show the shots best, each with the places of its own among all the shots."""
+    starts = accumulate((len(shot.boxes) for shot in shots.images), initial=0)
+    return [
+        (pane, start + own)
+        for shot, start in zip(shots.images, starts, strict=False)
+        for pane, own in homes(shot.image, shot.boxes, tile)
+    ]
 
 
 def _for_a_model(
     sample: Sequence[View],
     shots: Iterator[tuple[View, Boxes]],
-    reviewed: Iterator[tuple[View, Reviewed]],
+    accepted: Iterator[tuple[View, Boxes]],
     classes: int,
-) -> tuple[Prototypes, list[BoxExample]]:
-    """A trained detector needs the prototypes alone."""
+) -> tuple[Prototypes, Tensor, list[float]]:
+    """A trained detector needs the prototypes alone. Also gives each shot's feature, and its best IoU."""
     pooled = torch.cat([box_features(view.outputs["patches"], best_boxes(view)[:150]) for view in sample])
     whitening = Whitening(pooled.shape[1]).to(pooled.device)
     whitening.fit(pooled, RECIPE.ridge)
 
-    def examples(view: View, boxes: Boxes) -> list[BoxExample]:
+    def measured(view: View, boxes: Boxes) -> tuple[Tensor, Tensor, Tensor]:
         corners = in_unit_square(view, boxes)
-        features: Tensor = whitening(box_features(view.outputs["patches"], corners))
-        fits = iou(corners, best_boxes(view)).amax(dim=1).tolist()
-        return [
-            BoxExample(label, feature, features[:0], view.image.digest, feature, fit)
-            for label, feature, fit in zip(boxes.labels.tolist(), features, fits, strict=True)
-        ]
+        features = whitening(box_features(view.outputs["patches"], corners))
+        return (
+            features,
+            torch.from_numpy(boxes.labels).to(pooled.device),
+            iou(corners, best_boxes(view)).amax(dim=1),
+        )
 
-    given = [one for view, boxes in shots for one in examples(view, boxes)]
-    taught = given + [one for view, decisions in reviewed for one in examples(view, decisions.accepted)]
-    labels = torch.tensor([one.label for one in taught], device=pooled.device)
-    vectors = class_prototypes(torch.stack([one.feature for one in taught]), labels, classes)
-    return Prototypes(vectors, whitening, None), given
-
-
-def _held_out(
-    miner: Miner, fit: starter.Fit, shots: Labels, reviewed: Sequence[ImageFile], decided: dict[str, Reviewed]
-) -> Iterator[HeldOut]:
-    """Score each reviewed box with a head that was not told of its image. Its own head flatters it."""
-    for fold in range(min(RECIPE.folds, len(reviewed))):
-        images = reviewed[fold :: RECIPE.folds]
-        prototypes = fit.without({image.digest for image in images})
-        for view in filter(None, miner.viewer.views(images)):
-            found, decisions = miner.candidates(view, prototypes, shots.classes), decided[view.image.digest]
-            for accepted, boxes in ((True, decisions.accepted), (False, decisions.rejected)):
-                scores = boxes.scores_among(found, REJECTED_IOU).tolist()
-                for label, box, score in zip(boxes.labels.tolist(), boxes.xyxy.tolist(), scores, strict=True):
-                    yield HeldOut(view.image.digest, label, tuple(box), accepted, score)
+    given = list(starmap(measured, shots))
+    features, labels, fits = map(torch.cat, zip(*given, *starmap(measured, accepted), strict=True))
+    count = sum(len(own) for own, _, _ in given)
+    prototypes = Prototypes(class_prototypes(features, labels, classes), whitening, None)
+    return prototypes, features[:count], fits[:count].tolist()
 
 
 def _shot_records(

@@ -12,6 +12,7 @@ from minictl.data.dataset import Category
 from minictl.data.given import Given
 from minictl.data.images import BrokenImageError, ImageFile, IntensityRange, inspect_image
 from minictl.errors import some
+from minictl.mining.recipe import Quality
 from minictl.run import FORMAT, Model, read_metadata
 
 log = getLogger(__name__)
@@ -44,6 +45,8 @@ class Lesson(Struct, frozen=True):
     intensities: IntensityRange | None
     held_out: list[HeldOut] = []
     format: int = FORMAT
+    quality: Quality = "balanced"
+    tile: int | None = None  # the side of the finest tiles. An image that is not much larger has none
 
     @property
     def shot_counts(self) -> list[int]:

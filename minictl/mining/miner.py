@@ -1,6 +1,7 @@
 """The frozen networks of one command, and scanning images with them."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 from minictl.data.boxes import Boxes
@@ -9,13 +10,14 @@ from minictl.data.images import ImageFile
 from minictl.errors import MinictlError
 from minictl.hashing import fingerprint
 from minictl.mining.cache import Cache
-from minictl.mining.candidates import Detector, find_candidates
+from minictl.mining.candidates import Detector, find_candidates, merged, resized
 from minictl.mining.lesson import Lesson
 from minictl.mining.prototypes import Prototypes
-from minictl.mining.recipe import RECIPE
+from minictl.mining.recipe import EFFORTS, RECIPE
 from minictl.mining.starter import StarterDetector
+from minictl.mining.tiles import panes
 from minictl.mining.trained import TrainedDetector, TrainedEncoder
-from minictl.mining.views import View, Viewer
+from minictl.mining.views import Viewer
 from minictl.models.device import choose_device
 from minictl.models.discriminators import find_discriminator
 from minictl.models.encoders import Proposer
@@ -26,13 +28,17 @@ from minictl.run import Model, Run, Settings
 class Miner:
     def __init__(self, run: Run, settings: Settings, device: str | None) -> None:
         self.seed, self.co_mining = settings.seed, settings.co_mining
+        self.quality, self.effort = settings.quality, EFFORTS[settings.quality]
         self.device = choose_device(device)
         self.proposer = (
             TrainedEncoder(Path(settings.detector), self.device)
             if settings.detector
-            else Proposer(settings.proposer, self.device)
+            else Proposer(settings.proposer, self.device, self.effort.detail)
         )
-        encoders = [self.proposer, find_discriminator(settings.discriminator, self.device)]
+        encoders = [
+            self.proposer,
+            find_discriminator(settings.discriminator, self.device, self.effort.detail),
+        ]
         self.models = {e.role: Model(e.weights.name, e.weights.revision, e.weights.digest) for e in encoders}
         self.viewer = Viewer(encoders, Cache(run.cache, settings.cache_gb * 1e9))
 
@@ -50,6 +56,11 @@ class Miner:
                     f"{self.models[role].name} has other weights. Give --{role} those weights, or learn "
                     "again with --shots."
                 )
+        if lesson.quality != self.quality:
+            raise MinictlError(
+                f"{path} was made with --quality {lesson.quality}. Give that too, or learn from --shots."
+            )
+        self.viewer.tile = lesson.tile if isinstance(self.proposer, Proposer) else None
         return Prototypes.load(path, self.device)
 
     def scan_key(self, lesson: Lesson) -> str:
@@ -61,16 +72,22 @@ class Miner:
         self, images: Sequence[ImageFile], prototypes: Prototypes, classes: Sequence[Category], done: int = 0
     ) -> Iterator[tuple[ImageFile, Boxes]]:
         """The candidates of each image that can be decoded. `done` images came before, for the bar."""
-        self.viewer.expect(images)
-        for view in with_progress(self.viewer.views(images), "Mining", done + len(images), done):
-            if view:
-                yield view.image, self.candidates(view, prototypes, classes)
+        tile, detector = self.viewer.tile, self._detector(prototypes, classes)
+        self.viewer.expect(pane for image in images for pane in panes(image, tile))
+        views = self.viewer.views(pane for image in images for pane in panes(image, tile))
+        for image in with_progress(images, "Mining", done + len(images), done):
+            own = filter(None, islice(views, len(panes(image, tile))))
+            found = [find_candidates(view.pane, *detector(view)) for view in own]
+            if image.digest in self.viewer.broken:
+                continue
+            if isinstance(detector, StarterDetector) and prototypes.look:
+                yield image, resized(merged(found), prototypes.look.stretch, image.size)
+            else:
+                yield image, merged(found)
 
-    def candidates(self, view: View, prototypes: Prototypes, classes: Sequence[Category]) -> Boxes:
-        detector: Detector
-        if isinstance(self.proposer, TrainedEncoder):
-            detector = TrainedDetector(places(classes, self.proposer.card.classes))
-        else:
-            assert prototypes.head
-            detector = StarterDetector(prototypes.head)
-        return find_candidates(view, detector, prototypes if self.co_mining else None)
+    def _detector(self, prototypes: Prototypes, classes: Sequence[Category]) -> Detector:
+        if isinstance(self.proposer, Proposer):
+            return StarterDetector(prototypes, self.co_mining)
+        return TrainedDetector(
+            places(classes, self.proposer.card.classes), prototypes if self.co_mining else None
+        )

@@ -20,7 +20,7 @@ from minictl.mining.job import Job, new_settings, override, read_job
 from minictl.mining.known import Known
 from minictl.mining.lesson import Lesson
 from minictl.mining.publishing import publish
-from minictl.mining.recipe import RECIPE, TRAINED_CUTS
+from minictl.mining.recipe import RECIPE, TRAINED_CUTS, Quality
 from minictl.mining.selection import select
 from minictl.mining.store import About, MinedImage, Result, Scan, last_scan_key, write_seen
 from minictl.mining.summary import ClassShots, MiningSummary, PrototypesSummary
@@ -47,6 +47,7 @@ def mine(
     alpha: float | None = None,
     max_per_class: int | None = None,
     fresh: bool = False,
+    quality: Quality | None = None,
     box_frame: BoxFrame | None = None,
     proposer: PathLike | None = None,
     discriminator: PathLike | None = None,
@@ -70,6 +71,7 @@ def mine(
         alpha: Select by MINI's Eq. 5 instead of the default threshold.
         max_per_class: Keep no more than this many of the best boxes of a class.
         fresh: Forget the run's options, and allow images that are unrelated to it.
+        quality: "fast" looks at smaller pictures, and "best" zooms in further. By default "balanced".
         box_frame: Whether boxes on images with an EXIF rotation were drawn "upright" or as "stored".
         proposer: An OWL-ViT model, by hub name or folder.
         discriminator: A DINOv2 model, an ImageNet ResNet or MoCo v2, by hub name, folder or file.
@@ -87,7 +89,7 @@ def mine(
         record = Record() if fresh else record
         settings = new_settings(
             record.settings, images, shots=shots, prototypes=prototypes, annotations=annotations,
-            detector=detector, co_mining=co_mining,
+            detector=detector, co_mining=co_mining, quality=quality,
             box_frame=box_frame, proposer=proposer, discriminator=discriminator, cache_gb=cache_gb, seed=seed,
         )  # fmt: skip
         if not settings.images:
@@ -104,6 +106,7 @@ def prototypes(
     *,
     run: PathLike = defaults.RUN,
     fresh: bool = False,
+    quality: Quality | None = None,
     box_frame: BoxFrame | None = None,
     proposer: PathLike | None = None,
     discriminator: PathLike | None = None,
@@ -120,7 +123,7 @@ def prototypes(
     with folder.writing() as record:
         record = Record() if fresh else record
         settings = new_settings(
-            record.settings, images, shots=shots, box_frame=box_frame,
+            record.settings, images, shots=shots, quality=quality, box_frame=box_frame,
             proposer=proposer, discriminator=discriminator, cache_gb=cache_gb, seed=seed,
         )  # fmt: skip
         job = read_job(folder, replace(settings, prototypes=None), fresh=fresh)

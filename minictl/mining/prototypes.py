@@ -1,5 +1,6 @@
 """All that is learnt from the shots, and the file that holds it."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from minictl.errors import MinictlError
 from minictl.mining.lesson import METADATA, Lesson
+from minictl.mining.second_look import SecondLook
 from minictl.models.starter_head import StarterHead, Whitening
 
 
@@ -19,6 +21,7 @@ class Prototypes:
     vectors: Tensor  # (C, D): Eq. 2, on the discriminator's whitened features
     whitening: Whitening
     head: StarterHead | None  # where the starter is the detector. The whitening is then one of its own
+    look: SecondLook | None = None  # a file may hold a head alone, whose scores then stand
 
     def to_bytes(self, lesson: Lesson) -> bytes:
         learnt = (
@@ -26,6 +29,8 @@ class Prototypes:
             if self.head
             else self.whitening.state_dict(prefix="whitening.")
         )
+        if self.look:
+            learnt |= {f"look.{name}": tensor for name, tensor in vars(self.look).items()}
         return safetensors.torch.save(
             {
                 name: tensor.cpu().contiguous()
@@ -39,14 +44,17 @@ class Prototypes:
         try:
             tensors = safetensors.torch.load(path.read_bytes())
             vectors = tensors.pop("prototypes").to(device)
-            state = {name.partition(".")[2]: tensor for name, tensor in tensors.items()}
-            if "whitening.mean" in tensors:
+            parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
+            for name, tensor in tensors.items():
+                part, _, own = name.partition(".")
+                parts[part][own] = tensor.to(device)
+            if "whitening" in parts:
                 whitening = Whitening(vectors.shape[1])
-                whitening.load_state_dict(state)
+                whitening.load_state_dict(parts["whitening"])
                 return cls(vectors, whitening.to(device), None)
-            head = StarterHead.from_state(state).to(device)
-            return cls(vectors, head.patch, head)
-        except (SafetensorError, KeyError, RuntimeError) as error:
+            head = StarterHead.from_state(parts["head"]).to(device)
+            return cls(vectors, head.patch, head, SecondLook(**parts["look"]) if "look" in parts else None)
+        except (SafetensorError, KeyError, RuntimeError, TypeError) as error:
             raise MinictlError(
                 f"{path} is damaged: {error}. Make it again with `minictl prototypes`."
             ) from None

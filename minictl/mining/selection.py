@@ -12,6 +12,7 @@ from minictl.errors import MinictlError, some
 from minictl.hashing import fingerprint
 from minictl.mining.recipe import RECIPE
 from minictl.mining.store import MinedImage, Result
+from minictl.mining.tiles import levels
 from minictl.review.decisions import UNREVIEWED, Decision, Reviewed, by_image
 from minictl.review.precision import Estimate, cut_for_precision, judged_scores
 from minictl.run import Rule
@@ -22,15 +23,15 @@ def adaptive_threshold(scores: Floats, alpha: float) -> float:
     return float(scores.mean() + alpha * scores.std())
 
 
-def default_threshold(scores: Floats, images: int, shots: int) -> float:
-    """The lowest score to keep for one class: higher the rarer the class is among the images.
+def default_threshold(scores: Floats, views: int, shots: int) -> float:
+    """The lowest score to keep for one class: higher the rarer the class is among the images, or their tiles.
 
     The head weighs every class alike, so its scores know nothing of how common each is, and the same
     score is likelier right in a common class. All scores run lower when there are few shots.
     """
     scale = 1 - RECIPE.cut_relief / shots
-    per_image = (np.count_nonzero(scores > scale * RECIPE.confident) + 1) / images
-    return round(float(scale * min(RECIPE.highest_cut, RECIPE.cut / per_image**RECIPE.rarity_exponent)), 3)
+    per_view = (np.count_nonzero(scores > scale * RECIPE.confident) + 1) / views
+    return round(float(scale * min(RECIPE.highest_cut, RECIPE.cut / per_view**RECIPE.rarity_exponent)), 3)
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,7 @@ def select(result: Result, rule: Rule, decisions: Sequence[Decision] = ()) -> Se
         if reviewed := review.get(mined.image.digest):
             selection.open[start:end] = ~reviewed.settles(mined.candidates)
     judged = judged_scores(result, review) if rule.precision else {}
+    views = sum(len(levels(mined.image.size, lesson.tile)[0]) for mined in result.images)
 
     for label, (category, shots) in enumerate(zip(lesson.classes, lesson.shot_counts, strict=True)):
         ranked, every_score = selection.ranked(label), boxes.scores[boxes.labels == label]
@@ -103,7 +105,7 @@ def select(result: Result, rule: Rule, decisions: Sequence[Decision] = ()) -> Se
             estimate = cut_for_precision(rule.precision, judged.get(label, []), scores)
             cut = estimate.cut
         if cut is None and rule.alpha is None:
-            cut = result.about.default_cut or default_threshold(every_score, len(result.images), shots)
+            cut = result.about.default_cut or default_threshold(every_score, views, shots)
         elif cut is None and rule.alpha is not None and len(every_score):
             cut = adaptive_threshold(every_score, rule.alpha)
         # The mean of equal scores can exceed them by a rounding.

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
+from minictl.mining.candidates import co_mined
+from minictl.mining.prototypes import Prototypes
 from minictl.mining.recipe import RECIPE
 from minictl.mining.views import View
 from minictl.model_card import read_card
@@ -42,12 +44,17 @@ class TrainedEncoder(Encoder):
 @dataclass(frozen=True)
 class TrainedDetector:
     columns: Sequence[int]  # where the mined classes stand among the model's
+    prototypes: Prototypes | None  # for Eq. 4
 
     def __call__(self, view: View) -> tuple[Tensor, Tensor]:
         """Each class has its own box for a proposal, so each pair of the two gets a row."""
         boxes, scores = (view.outputs[name][:, self.columns] for name in ("class_boxes", "class_scores"))
         places, labels = (scores >= RECIPE.score_floor).nonzero().T
-        return boxes[places, labels], one_hot(labels, len(self.columns)) * scores[places, labels, None]
+        boxes, scores = (
+            boxes[places, labels],
+            one_hot(labels, len(self.columns)) * scores[places, labels, None],
+        )
+        return boxes, co_mined(view, boxes, scores, self.prototypes)
 
 
 def best_boxes(view: View) -> Tensor:

@@ -2,10 +2,12 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import islice
 from logging import getLogger
+from threading import Lock
 
 import numpy as np
 import torch
@@ -15,6 +17,7 @@ from tqdm import tqdm
 
 from minictl.data.images import BrokenImageError, ImageFile, IntensityRange, read_image
 from minictl.mining.cache import Cache
+from minictl.mining.tiles import Pane, levels
 from minictl.models.encoders import Encoder
 from minictl.progress import WORKERS, in_workers
 
@@ -30,15 +33,20 @@ PACKED = ("tokens", "patches")
 
 @dataclass(frozen=True)
 class View:
-    """What the encoders made of one image."""
+    """What the encoders made of one pane."""
 
-    image: ImageFile
+    pane: Pane
     outputs: Tensors
+    extent: tuple[float, float] = (1, 1)  # its width and height in the run's finest tiles, or whole images
+
+    @property
+    def image(self) -> ImageFile:
+        return self.pane.image
 
 
 @dataclass
 class _Pending:
-    image: ImageFile
+    pane: Pane
     packed: Tensors = field(default_factory=dict)
     pixels: dict[Encoder, Tensor] = field(default_factory=dict)  # for each encoder that must still run
 
@@ -47,27 +55,30 @@ class Viewer:
     def __init__(self, encoders: Sequence[Encoder], cache: Cache) -> None:
         self.encoders, self.cache = encoders, cache
         self.intensities: IntensityRange | None = None  # for deep images
+        self.tile: int | None = None
         self.device = encoders[0].device
         self.broken: dict[str, str] = {}  # by digest: why the image could not be decoded
-        self.encoded = 0  # images that a network ran on
+        self.encoded = 0  # views that a network ran on
         self._expected = 0
         self._told = False
+        self._decoding = Lock()
+        self._decoded = lru_cache(maxsize=2)(read_image)  # for the tiles of one image, which come in a row
         self._started: tuple[float, int] | None = None
 
-    def expect(self, images: Iterable[ImageFile]) -> None:
+    def expect(self, panes: Iterable[Pane]) -> None:
         """Announce the whole job, so that its time and disk can be told after the first few images."""
         self._expected = self.encoded + len(
             {
-                image.digest
-                for image in images
-                if any(self._key(image, encoder) not in self.cache for encoder in self.encoders)
+                (pane.image.digest, pane.window)
+                for pane in panes
+                if any(self._key(pane, encoder) not in self.cache for encoder in self.encoders)
             }
         )
 
-    def views(self, images: Iterable[ImageFile]) -> Iterator[View | None]:
-        """One for each image, in order. An image that turns out to be broken gives None."""
+    def views(self, panes: Iterable[Pane]) -> Iterator[View | None]:
+        """One for each pane, in order. An image that turns out to be broken gives None."""
         size = CPU_BATCH if self.device.type == "cpu" else min(encoder.gpu_batch for encoder in self.encoders)
-        fetched = in_workers(self._fetch, images, ahead=size + WORKERS)
+        fetched = in_workers(self._fetch, panes, ahead=size + WORKERS)
         while batch := list(islice(fetched, size)):
             for encoder in self.encoders:
                 self._encode(encoder, batch)
@@ -76,27 +87,41 @@ class Viewer:
                 self._forecast(sum(tensor.nbytes for tensor in fresh[0].packed.values()))
             # Fresh outputs pass through 8 bits too, so that a result does not depend on the cache.
             for pending in batch:
-                broken = pending.image.digest in self.broken
-                yield None if broken else View(pending.image, _unpack(pending.packed, self.device))
+                yield None if pending.pane.image.digest in self.broken else self._view(pending)
 
-    def _key(self, image: ImageFile, encoder: Encoder) -> str:
+    def _view(self, pending: _Pending) -> View:
+        pane = pending.pane
+        finest = levels(pane.image.size, self.tile)[0][0]
+        extent = pane.size[0] / finest[2], pane.size[1] / finest[3]
+        return View(pane, _unpack(pending.packed, self.device), extent)
+
+    def _key(self, pane: Pane, encoder: Encoder) -> str:
+        image = pane.image
+        window = "" if pane.whole else "_{}_{}_{}_{}".format(*pane.window)
         scaling = "_{:g}_{:g}".format(*self.intensities) if image.deep and self.intensities else ""
-        return f"{image.digest}-{VIEW}{scaling}-{encoder.weights.digest}"
+        detail = "" if encoder.detail == 1 else f"_{encoder.detail:g}"
+        return f"{image.digest}-{VIEW}{window}{scaling}-{encoder.weights.digest}{detail}"
 
-    def _fetch(self, image: ImageFile) -> _Pending:
-        pending, sizes = _Pending(image), {}
+    def _picture(self, pane: Pane) -> Image.Image:
+        if pane.whole:
+            longest = max(max(encoder.input_size(*pane.size)) for encoder in self.encoders)
+            return read_image(pane.image, self.intensities, shrink=max(1, min(pane.size) / longest))
+        with self._decoding:
+            return self._decoded(pane.image, self.intensities).crop(pane.window)
+
+    def _fetch(self, pane: Pane) -> _Pending:
+        pending, sizes = _Pending(pane), {}
         for encoder in self.encoders:
-            if cached := self.cache.get(self._key(image, encoder)):
+            if cached := self.cache.get(self._key(pane, encoder)):
                 pending.packed |= cached
             else:
-                sizes[encoder] = encoder.input_size(*image.size)
-        if not sizes:
+                sizes[encoder] = encoder.input_size(*pane.size)
+        if not sizes or pane.image.digest in self.broken:
             return pending
-        longest = max(max(encoder.input_size(*image.size)) for encoder in self.encoders)
         try:
-            picture = read_image(image, self.intensities, shrink=max(1, min(image.size) / longest))
+            picture = self._picture(pane)
         except BrokenImageError as error:
-            self.broken[image.digest] = error.reason
+            self.broken[pane.image.digest] = error.reason
             return pending
         for encoder, size in sizes.items():
             pending.pixels[encoder] = torch.from_numpy(
@@ -114,8 +139,15 @@ class Viewer:
             outputs = _pack(encoder.encode(torch.stack([pending.pixels[encoder] for pending in group])))
             for index, pending in enumerate(group):
                 own = {name: tensor[index].contiguous() for name, tensor in outputs.items()}
-                self.cache.put(self._key(pending.image, encoder), own)
+                self.cache.put(self._key(pending.pane, encoder), own)
                 pending.packed |= own
+
+    def kept(self, name: str, encoder: Encoder, make: Callable[[], Tensor]) -> Tensor:
+        """Any other output of a network, from the cache if it is there."""
+        key = f"{name}-{encoder.weights.digest}"
+        if not (cached := self.cache.get(key)):
+            self.cache.put(key, cached := {"output": make().cpu().contiguous()})
+        return cached["output"].to(self.device)
 
     def _forecast(self, view_bytes: int) -> None:
         self._started = self._started or (time.monotonic(), self.encoded)  # after loading and warming up
@@ -125,7 +157,7 @@ class Viewer:
             self._told = True
             disk = min(left * view_bytes, self.cache.room)
             log.info(
-                f"{left:,} more images to encode on {self.device}: about "
+                f"{left:,} more views to encode on {self.device}: about "
                 f"{tqdm.format_interval(left * elapsed / timed)} and {tqdm.format_sizeof(disk, 'B')} of "
                 "cache. Stop at any time: the same command goes on from there."
             )

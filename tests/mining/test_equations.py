@@ -43,8 +43,8 @@ def test_the_default_threshold_is_higher_for_a_rare_class_and_keeps_no_noise():
     assert default_threshold(np.linspace(0.1, 0.3, 500), 100, 5) > 0.3
 
 
-def test_nms_is_by_class_and_a_part_loses_score():
+def test_nms_is_by_class_and_a_nested_box_loses_score():
     boxes = torch.tensor([[0, 0, 10, 10], [0, 0, 10, 9], [8, 0, 12, 4.0]])  # half of the last is in the first
     places, labels, scores = suppress(boxes, torch.tensor([[0.9, 0], [0.8, 0.7], [0.6, 0]]))
     assert (places.tolist(), labels.tolist()) == ([0, 1, 2], [0, 1, 0])
-    assert_close(scores, torch.tensor([0.9, 0.7, 0.6 * 0.5**0.25]))
+    assert_close(scores, torch.tensor([0.9, 0.7, 0.6 * (1 - 8 / 16) ** 0.15 * (1 - 8 / 100) ** 0.15]))

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 import torch
 
+from minictl.data.box_sizing import certain_part
 from minictl.mining.publishing import current_selection
 from minictl.model_file import load_model
 from minictl.models.faster_rcnn import padded
 from minictl.run import Run
-from minictl.training.box_sizes import certain_part, fit_box_sizes
+from minictl.training.box_sizes import fit_box_sizes
 from minictl.training.examples import training_set
 from scenes import scene
 
