@@ -6,7 +6,7 @@ The truth is given to `minictl eval` only. Runs in `--work` are reused, so it ca
 """
 
 import io
-import json
+from collections import Counter
 from contextlib import redirect_stdout
 from pathlib import Path
 from statistics import fmean
@@ -14,9 +14,13 @@ from statistics import fmean
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from sets import command_line, find_sets, minictl, print_header, print_machine, print_row
+from errors import FATES, FAULTS, SIZES, breakdown
+from peer import Peer
+from sets import DRAWS, command_line, find_sets, minictl, print_header, print_machine, print_row, shots_file
 
 FIGURES = ("ap50", "ap", "precision", "recall", "f1")
+EVERYDAY = "voc"  # its classes are ones that the networks were trained on
+STRANGERS = ("aquarium", "nwpu")  # two sets with no class in common
 
 
 def raw_pycocotools(truth_file: Path, candidates_file: Path) -> list[float]:
@@ -40,9 +44,14 @@ def raw_pycocotools(truth_file: Path, candidates_file: Path) -> list[float]:
     return list(evaluation.stats[:3])
 
 
-def score(run: Path, shots: Path, truth: Path, *folders: Path) -> list[float]:
+def mine(run: Path, shots: Path, *folders: Path, quality: str) -> int:
+    """The number of boxes kept."""
     images = [word for folder in folders for word in ("--images", folder)]
-    minictl("mine", "--run", run, "--fresh", "--shots", shots, *images)
+    summary = minictl("mine", "--run", run, "--fresh", "--quality", quality, "--shots", shots, *images)[0]
+    return sum(row["kept"] for row in summary["classes"])
+
+
+def score(run: Path, truth: Path) -> list[float]:
     mean = minictl("eval", "--run", run, "--truth", truth)[0]["mean"]
     ours, theirs = [mean["ap"], mean["ap50"], mean["ap75"]], raw_pycocotools(truth, run / "candidates.json")
     if any(abs(a - b) > 1e-6 for a, b in zip(ours, theirs, strict=True)):
@@ -50,26 +59,62 @@ def score(run: Path, shots: Path, truth: Path, *folders: Path) -> list[float]:
     return [100 * mean[name] for name in FIGURES]
 
 
+def peer_scores(run: Path, folder: Path, shots: Path) -> list[float]:
+    """AP50 and AP, each of whichever prompt does better."""
+    peer, out = Peer(run), run.with_name("peer.json")
+    prompted = (peer.predict(folder / "test", shots, out, by_names=by_names) for by_names in (False, True))
+    ap, ap50, _ = map(max, *(raw_pycocotools(folder / "test.json", file) for file in prompted))
+    return [100 * ap50, 100 * ap]
+
+
+def print_errors(errors: Counter[tuple[str, str]]) -> None:
+    print_header(
+        "size", "objects", *(f"% {fate}" for fate in FATES), *(f"false: {fault}" for fault in FAULTS)
+    )
+    for size in SIZES:
+        objects = sum(errors[size, fate] for fate in FATES)
+        shares = (100 * errors[size, fate] / max(1, objects) for fate in FATES)
+        print_row(size, objects, *shares, *(errors[size, fault] for fault in FAULTS))
+
+
 def main() -> None:
     parser = command_line(__doc__)
-    parser.add_argument("--shots", type=int, default=5, help="use shots_K.json")
+    parser.add_argument("--draws", nargs="+", choices=DRAWS, default=DRAWS, help="which shots")
+    parser.add_argument("--quality", default="balanced")
+    parser.add_argument("--no-peer", action="store_true")
     options = parser.parse_args()
-    sets, shots = find_sets(options), f"shots_{options.shots}.json"
+    sets, errors = find_sets(options), Counter()
 
-    print_header("set", "AP50", "AP", "precision", "recall", "F1")
-    rows = []
-    for folder in sets:
-        rows.append(score(options.work / folder.name, folder / shots, folder / "test.json", folder / "test"))
-        print_row(folder.name, *rows[-1])
-    print_row("mean", *map(fmean, zip(*rows, strict=True)))
+    for draw in options.draws:
+        with_peer, rows = draw != "5b" and not options.no_peer, {}
+        peer_names = ("peer: AP50", "AP") if with_peer else ()
+        print_header(f"shots: {draw}", "AP50", "AP", "precision", "recall", "F1", *peer_names)
+        for folder in sets:
+            run, shots = options.work / folder.name, shots_file(folder, draw, options.work)
+            mine(run, shots, folder / "test", quality=options.quality)
+            rows[folder.name] = score(run, folder / "test.json")
+            rows[folder.name] += peer_scores(run, folder, shots) if with_peer else []
+            print_row(folder.name, *rows[folder.name])
+            if draw == "5":
+                errors += breakdown(run, folder / "test.json")
+        if others := [row for name, row in rows.items() if name != EVERYDAY]:
+            print_row(f"mean without {EVERYDAY}", *map(fmean, zip(*others, strict=True)))
+    if errors:
+        print_errors(errors)
 
+    print_header("rare and absent classes, 5 shots", "")
     for folder in (folder for folder in sets if (folder / "rare.json").exists()):
-        run = options.work / folder.name
-        rare = score(run, folder / shots, folder / "rare.json", folder / "test", folder / "empty")
-        print_row(f"{folder.name}, rare case", *rare)
-        minictl("mine", "--run", run, "--images", folder / "empty")
-        kept = len(json.loads((run / "mined.json").read_bytes())["annotations"])
-        print(f"\nBoxes kept when {folder.name}/empty is mined alone: {kept}")
+        run, shots = options.work / folder.name, folder / "shots_5.json"
+        mine(run, shots, folder / "test", folder / "empty", quality=options.quality)
+        print_row(f"{folder.name}/test and /empty together: F1", score(run, folder / "rare.json")[-1])
+        print_row(
+            f"{folder.name}/empty: boxes kept", mine(run, shots, folder / "empty", quality=options.quality)
+        )
+    if len(pair := [folder for name in STRANGERS for folder in sets if folder.name == name]) == 2:
+        kept = mine(
+            options.work / pair[1].name, pair[0] / "shots_5.json", pair[1] / "test", quality=options.quality
+        )
+        print_row("{}'s shots on {}/test: boxes kept".format(*STRANGERS), kept)
     print_machine()
 
 

@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import platform
+import shutil
 import subprocess
 import sys
 import time
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 COMMAND = str(Path(sys.executable).with_name("minictl"))
+DRAWS = ("5", "5b", "1")  # "5b" is the five shots a class that shots_10.json adds
 
 
 def command_line(description: str | None) -> argparse.ArgumentParser:
@@ -32,6 +34,18 @@ def find_sets(options: argparse.Namespace, needs: str = "test") -> list[Path]:
     if not sets:
         sys.exit(f"{options.sets} holds no such set. docs/benchmarks.md gives the layout.")
     return sets
+
+
+def shots_file(folder: Path, draw: str, work: Path) -> Path:
+    if draw != "5b":
+        return folder / f"shots_{draw}.json"
+    five, ten = (json.loads((folder / f"shots_{count}.json").read_bytes()) for count in (5, 10))
+    first = [box["bbox"] for box in five["annotations"]]
+    ten["annotations"] = [box for box in ten["annotations"] if box["bbox"] not in first]
+    home = work / f"{folder.name}-shots"
+    shutil.copytree(folder / "shots", home / "shots", dirs_exist_ok=True, copy_function=shutil.copyfile)
+    (home / "shots_5b.json").write_text(json.dumps(ten))
+    return home / "shots_5b.json"
 
 
 def minictl(*arguments: object) -> tuple[dict[str, Any], float]:
