@@ -17,7 +17,6 @@ from minictl.data.folders import inspect_images, list_images
 from minictl.data.labels import Labels, load_shots
 from minictl.mining.cache import Cache
 from minictl.mining.candidates import in_pixels
-from minictl.mining.examples import in_unit_square
 from minictl.mining.second_look import name_match
 from minictl.mining.tiles import Pane
 from minictl.mining.views import Viewer
@@ -43,7 +42,7 @@ class Peer:
         for shot, view in zip(shots.images, views, strict=True):
             assert view
             embeddings = self.embed(view.outputs["tokens"])
-            overlaps = iou(in_unit_square(view, shot.boxes), view.outputs["boxes"])
+            overlaps = iou(torch.from_numpy(view.pane.from_pixels(shot.boxes.xyxy)), view.outputs["boxes"])
             fitting = overlaps >= 0.8 * overlaps.amax(dim=1, keepdim=True)
             chosen = (embeddings @ embeddings.mean(dim=0)).where(fitting, torch.inf).argmin(dim=1)
             queries.index_add_(0, torch.from_numpy(shot.boxes.labels), normalize(embeddings[chosen]))

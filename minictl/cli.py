@@ -5,7 +5,6 @@ import gc
 import io
 import logging
 import sys
-import warnings
 from typing import Any
 
 import click
@@ -42,7 +41,6 @@ class _Commands(click.Group):
         log.setLevel(logging.INFO)
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # for names beyond the terminal's encoding
-        warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # Pillow's, at half of our limit
         gc.set_threshold(100_000)  # the usual 700 slows the import of torch and FiftyOne
         try:
             return super().invoke(ctx)

@@ -1,6 +1,7 @@
 """The one reader of image files. Every stage sees the same upright 8-bit RGB pixels."""
 
 import math
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from PIL import ExifTags, Image
 from minictl.errors import MinictlError
 
 MAX_PIXELS = 178_000_000  # where Pillow, too, refuses
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # it comes at half of that
 
 # Formats are told by content. Naming them keeps out those that run other programs, such as EPS.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "AVIF", "JPEG2000", "PPM", "TIFF")

@@ -3,13 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import accumulate, chain, islice, starmap
+from itertools import accumulate, chain, islice
 from logging import getLogger
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from minictl.data.boxes import Boxes
 from minictl.data.crops import crop_jpeg
@@ -17,8 +16,7 @@ from minictl.data.folders import no_readable_image
 from minictl.data.images import ImageFile, intensity_range, read_image
 from minictl.data.labels import Labels
 from minictl.hashing import fingerprint
-from minictl.mining.comining import box_features, class_prototypes
-from minictl.mining.examples import given_objects, in_unit_square
+from minictl.mining.examples import given_objects
 from minictl.mining.lesson import HeldOut, Lesson, Shot
 from minictl.mining.look_fitting import Names
 from minictl.mining.miner import Miner
@@ -28,11 +26,10 @@ from minictl.mining.shot_checks import compare_shots
 from minictl.mining.starter_fitting import Sample
 from minictl.mining.starter_learning import from_review, from_shots
 from minictl.mining.tiles import Pane, homes, panes, sample_panes, tile_side
-from minictl.mining.trained import TrainedEncoder, best_boxes
-from minictl.mining.views import View
+from minictl.mining.trained import TrainedEncoder
+from minictl.mining.trained_learning import for_a_model
+from minictl.mining.views import View, Viewer
 from minictl.models.encoders import Proposer
-from minictl.models.geometry import iou
-from minictl.models.starter_head import Whitening
 from minictl.progress import in_workers, with_progress
 from minictl.review.decisions import Decision, by_image
 
@@ -58,13 +55,7 @@ def learn(
     drawn = sample_panes(shuffled[:to_mine], tile, RECIPE.fit_images)
     placed = _placed(shots, tile)
     shot_panes = [(pane, all_shots[own]) for pane, own in placed]
-    to_scan = [panes(image, tile) for image in shuffled[:to_mine]]
-    viewer.expect(chain((pane for pane, _ in placed), *to_scan))
-    if tiled := [len(own) for own in to_scan if len(own) > 1]:
-        log.info(
-            f"The shots are small, so {len(tiled):,} image(s) are also seen in tiles of about {tile} px: "
-            f"{sum(tiled):,} views in all."
-        )
+    _announce(viewer, [pane for pane, _ in placed], shuffled[:to_mine])
     at_hand = {image.digest for image in reviewed}
     key = fingerprint(
         [RECIPE, CUE_WEIGHTS, CUE_BIAS, miner.effort],
@@ -99,14 +90,12 @@ def learn(
         prototypes = from_shots(viewer, sample, shot_panes, objects, names)
         if judged:
             prototypes, held_out = from_review(viewer, sample, objects, names, prototypes, judged)
-        descriptors, fits = (
-            torch.stack([one.descriptor for one in objects]),
-            [one.best_iou for one in objects],
-        )
+        descriptors = torch.stack([one.descriptor for one in objects])
+        fits = [one.best_iou for one in objects]
     else:
         seen = filter(None, viewer.views(map(Pane.of_all, reviewed)))
         accepted = ((view, decided[view.image.digest].accepted) for view in seen)
-        prototypes, descriptors, fits = _for_a_model(views, shot_views(), accepted, len(shots.classes))
+        prototypes, descriptors, fits = for_a_model(views, shot_views(), accepted, len(shots.classes))
 
     as_given = np.argsort(np.concatenate([own for _, own in placed]))
     resembles, alike = compare_shots(descriptors.cpu()[as_given], torch.from_numpy(all_shots.labels))
@@ -118,6 +107,15 @@ def learn(
     return lesson, prototypes
 
 
+def _announce(viewer: Viewer, of_shots: Sequence[Pane], images: Sequence[ImageFile]) -> None:
+    viewer.expect(chain(of_shots, (pane for image in images for pane in panes(image, viewer.tile))))
+    if tiled := [count for image in images if (count := len(panes(image, viewer.tile))) > 1]:
+        log.info(
+            f"Objects of the shots' size would be lost in {len(tiled):,} image(s), which are therefore also "
+            f"seen in tiles of about {viewer.tile} px: {sum(tiled):,} views in all."
+        )
+
+
 def _placed(shots: Labels, tile: int | None) -> list[tuple[Pane, NDArray[np.int64]]]:
     """The panes that show the shots best, each with the places of its own among all the shots."""
     starts = accumulate((len(shot.boxes) for shot in shots.images), initial=0)
@@ -126,33 +124,6 @@ def _placed(shots: Labels, tile: int | None) -> list[tuple[Pane, NDArray[np.int6
         for shot, start in zip(shots.images, starts, strict=False)
         for pane, own in homes(shot.image, shot.boxes, tile)
     ]
-
-
-def _for_a_model(
-    sample: Sequence[View],
-    shots: Iterator[tuple[View, Boxes]],
-    accepted: Iterator[tuple[View, Boxes]],
-    classes: int,
-) -> tuple[Prototypes, Tensor, list[float]]:
-    """A trained detector needs the prototypes alone. Also gives each shot's feature, and its best IoU."""
-    pooled = torch.cat([box_features(view.outputs["patches"], best_boxes(view)[:150]) for view in sample])
-    whitening = Whitening(pooled.shape[1]).to(pooled.device)
-    whitening.fit(pooled, RECIPE.ridge)
-
-    def measured(view: View, boxes: Boxes) -> tuple[Tensor, Tensor, Tensor]:
-        corners = in_unit_square(view, boxes)
-        features = whitening(box_features(view.outputs["patches"], corners))
-        return (
-            features,
-            torch.from_numpy(boxes.labels).to(pooled.device),
-            iou(corners, best_boxes(view)).amax(dim=1),
-        )
-
-    given = list(starmap(measured, shots))
-    features, labels, fits = map(torch.cat, zip(*given, *starmap(measured, accepted), strict=True))
-    count = sum(len(own) for own, _, _ in given)
-    prototypes = Prototypes(class_prototypes(features, labels, classes), whitening, None)
-    return prototypes, features[:count], fits[:count].tolist()
 
 
 def _shot_records(

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 from minictl.data.box_sizing import SAME_OBJECT_IOU, enough, size_errors
@@ -23,14 +24,16 @@ from minictl.review.decisions import REJECTED_IOU, Reviewed
 
 
 @dataclass(frozen=True)
-class Judged:
+class _Judged:
     """The reviewed boxes that one pane shows best."""
 
     pane: Pane
     given: Boxes  # as in the review
     proposed: Boxes  # as the proposer would draw them
-    accepted: np.ndarray  # (N,)
-    teaches: np.ndarray  # (N,) a rejected duplicate of an accepted box shows a true object, and does not
+    accepted: NDArray[np.bool_]  # (N,)
+    teaches: NDArray[
+        np.bool_
+    ]  # (N,) a rejected duplicate of an accepted box shows a true object, and does not
 
 
 def from_shots(
@@ -72,7 +75,7 @@ def from_review(
     assert unreviewed.look
     bias, stretch = unreviewed.look.bias, unreviewed.look.stretch
     evidence, decided = Evidence(objects), {}
-    folds: list[list[Judged]] = [[] for _ in range(min(RECIPE.folds, len(review)))]
+    folds: list[list[_Judged]] = [[] for _ in range(min(RECIPE.folds, len(review)))]
     for index, (image, reviewed) in enumerate(review):
         folds[index % len(folds)] += _judged(image, reviewed, stretch, viewer.tile)
         decided[image.digest] = Reviewed(
@@ -90,20 +93,20 @@ def from_review(
     return _calibrated(fit.prototypes(), bias, stretch), held_out
 
 
-def _judged(image: ImageFile, reviewed: Reviewed, stretch: Tensor, tile: int | None) -> Iterator[Judged]:
+def _judged(image: ImageFile, reviewed: Reviewed, stretch: Tensor, tile: int | None) -> Iterator[_Judged]:
     given = Boxes.join([reviewed.accepted, reviewed.rejected])
     accepted = np.arange(len(given)) < len(reviewed.accepted)
     proposed, teaches = resized(given, 1 / stretch, image.size), accepted | ~given.repeats(reviewed.accepted)
     for pane, own in homes(image, given, tile):
-        yield Judged(pane, given[own], proposed[own], accepted[own], teaches[own])
+        yield _Judged(pane, given[own], proposed[own], accepted[own], teaches[own])
 
 
-def _views(viewer: Viewer, panes: Sequence[Judged]) -> Iterator[tuple[Judged, View]]:
+def _views(viewer: Viewer, panes: Sequence[_Judged]) -> Iterator[tuple[_Judged, View]]:
     views = viewer.views(judged.pane for judged in panes)
     return ((judged, view) for judged, view in zip(panes, views, strict=True) if view)
 
 
-def _held_out(viewer: Viewer, fold: Sequence[Judged], prototypes: Prototypes) -> Iterator[HeldOut]:
+def _held_out(viewer: Viewer, fold: Sequence[_Judged], prototypes: Prototypes) -> Iterator[HeldOut]:
     for judged, view in _views(viewer, fold):
         found = find_candidates(view.pane, *StarterDetector(prototypes)(view))
         scores = judged.proposed.scores_among(found, REJECTED_IOU)

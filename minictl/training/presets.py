@@ -102,7 +102,9 @@ def make_plan(preset: Preset, data: TrainingSet, short: int | None = None) -> Pl
     small = min(np.quantile(np.sqrt(sides[labels == label].prod(axis=1)), 0.2) for label in novel)
     large = max(np.quantile(sides[labels == label].max(axis=1), 0.8) for label in novel)
 
-    short = short or _rounded(np.clip(budget.small_object / small, *budget.short))
+    # Whatever it costs, objects keep half of their ideal size, or else all the pixels that they have.
+    least = min(budget.small_object / 2 / small, max(min(e.image.size) for e in data.examples))
+    short = short or _rounded(max(least, np.clip(budget.small_object / small, *budget.short)))
     scale = Scale(short, _rounded(1.6 * short))
     crop = _rounded(min(max(1.25 * large * short, budget.crop), scale.long))
     batch = max(budget.batch // 3, round(budget.batch * min(1, budget.crop / crop) ** 2))

@@ -35,6 +35,14 @@ def changed(**sections):
     return document
 
 
+def test_a_box_without_a_class_is_of_the_only_one_or_else_an_error(tmp_path):
+    document = changed(annotations={"category_id": ...})
+    with pytest.raises(MinictlError, match="category_id"):
+        read_coco(save(tmp_path / "two.json", document))
+    del document["categories"][1], document["annotations"][1]
+    assert contents(save(tmp_path / "one.json", document)) == EXPECTED[:1]
+
+
 FORMS = {
     "an id that is text in one place only": changed(annotations={"image_id": "100"}),
     "string ids": changed(images={"id": "a"}, annotations={"image_id": "a"}),

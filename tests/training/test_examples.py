@@ -92,3 +92,12 @@ def test_smaller_objects_get_a_larger_scale(mined):
     plan = make_plan("gpu", data)
     assert plan.architecture.backbone == "resnet101"
     assert plan.scale.short < make_plan("gpu", tiny).scale.short
+
+
+def test_small_objects_in_large_images_are_not_shrunk_away(run):
+    data = taught(run)
+    large = replace(
+        data, examples=[replace(e, image=replace(e.image, size=(6000, 4000))) for e in data.examples]
+    )
+    shrinking = make_plan("cpu", large).scale.short / 4000
+    assert 11 < 55 * shrinking < 16  # a coin's side
