@@ -82,7 +82,7 @@ EFFORTS: dict[Quality, Effort] = {
     "best": Effort(1, 9, 128),
 }
 
-# What each cue of the second look adds to a box's logit. benchmarks/cue_weights.py fits them.
+# What each cue of the second look adds to a box's logit. benchmarks/cue_weights.py fits such weights.
 CUE_WEIGHTS = {
     "score": 0.98, "logit": 0.57, "best_in_view": -1.78,
     "cover": -2.33, "log_cover": 0.95, "cover_of_centre": 1.42, "spill": -2.44,
