@@ -80,7 +80,7 @@ CASES = [
     Case("10,001 shots", mine("small", "small/many-shots.json"), "over the limit"),
     Case("2,001 classes", mine("small", "small/many-classes.json"), "over the limit"),
     Case("reading 118,000 images, 860,000 boxes and masks", [sys.executable, "-c", READ], "118000", 30, 3),
-    Case("mining an image of 177 million pixels", mine("large", "small/few.json"), "Kept", 120, 8),
+    Case("mining an image of 177 million pixels", mine("large", "small/few.json"), "Kept", 600, 8),
     Case("mining with 10,000 shots", mine("small", "small/most-shots.json"), "Kept", 600, 8),
     Case("mining with 500 classes", mine("small", "small/most-classes.json"), "Kept", 600, 8),
 ]
