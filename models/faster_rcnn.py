@@ -14,7 +14,9 @@ from torchvision.models.detection.backbone_utils import BackboneWithFPN
 from torchvision.ops import batched_nms
 
 from minictl.models.architecture import Architecture
+from minictl.models.compiling import CompiledWhereItPays
 from minictl.models.device import fast_dtype, keep_freed_memory
+from minictl.models.pyramid import Pyramid
 from minictl.models.resnet import frozen_resnet, normalised
 from minictl.models.roi_heads import RoIHeads
 from minictl.models.rpn import Anchors, ProposalNetwork
@@ -22,6 +24,7 @@ from minictl.models.targets import Targets
 
 STRIDE = 32
 NMS_IOU = 0.5
+LONG_RUN = 50_000  # images
 SPREAD = 0.7  # the deviation of a new pyramid's features
 
 
@@ -43,24 +46,40 @@ class FasterRCNN(nn.Module):
         self.precision = fast_dtype(device)
         return self.to(device).to(memory_format=torch.channels_last)
 
+    def learning_only(self, layers: str) -> "FasterRCNN":
+        """Freeze all but the output layers ("outputs") or the RoI head ("head"), or nothing more ("all")."""
+        heads = self.roi_heads
+        outputs = [heads.box_predictor, *(heads.iou_head[1:] if heads.iou_head else ())]
+        if layers != "all":
+            self.requires_grad_(False)
+            nn.ModuleList([heads] if layers == "head" else outputs).requires_grad_(True)
+        return self
+
+    def compile_if_long(self, images: int) -> None:
+        """On a GPU, for work on this many images. Compiling takes about a minute for each shape."""
+        if images >= LONG_RUN and next(self.parameters()).is_cuda:
+            CompiledWhereItPays(self.backbone)
+
     def forward(
         self, pixels: Tensor, sizes: Tensor, targets: Targets, extra: Tensor | None = None
     ) -> dict[str, Tensor]:
         """The losses of a batch. `extra` (B, N, 4) join the proposals."""
         with self._autocast(pixels):
-            features, anchors = self._look(pixels, sizes)
+            pyramid, anchors = self._look(pixels, sizes)
             proposals = self.rpn.propose(anchors, sizes, 2 * self.architecture.proposals)
             proposals = proposals if extra is None else torch.cat([proposals, extra], dim=1)
-            return self.rpn.losses(anchors, targets) | self.roi_heads.losses(features, proposals, targets)
+            return self.rpn.losses(pyramid, anchors.boxes, targets) | self.roi_heads.losses(
+                pyramid, proposals, targets
+            )
 
     @torch.no_grad()
     def score(self, pixels: Tensor, sizes: Tensor, extra: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """(B, P, C, 4) boxes and (B, P, C) scores before NMS. `extra` (B, N, 4) follow the proposals."""
         with self._autocast(pixels):
-            features, anchors = self._look(pixels, sizes)
+            pyramid, anchors = self._look(pixels, sizes)
             proposals = self.rpn.propose(anchors, sizes, self.architecture.proposals)
             proposals = proposals if extra is None else torch.cat([proposals, extra], dim=1)
-            scored: tuple[Tensor, Tensor] = self.roi_heads(features, proposals, sizes)
+            scored: tuple[Tensor, Tensor] = self.roi_heads(pyramid, proposals, sizes)
             return scored
 
     @torch.no_grad()
@@ -85,19 +104,19 @@ class FasterRCNN(nn.Module):
                     hooks.enter_context(layer.register_forward_hook(standardise))
             self.backbone(normalised(pixels))
 
-    def _look(self, pixels: Tensor, sizes: Tensor) -> tuple[dict[str, Tensor], Anchors]:
+    def _look(self, pixels: Tensor, sizes: Tensor) -> tuple[Pyramid, Anchors]:
         rows, columns = (torch.arange(side, device=pixels.device) for side in pixels.shape[2:])
         inside = (rows[:, None] < sizes[:, 1, None, None]) & (columns < sizes[:, 0, None, None])
-        features = self.backbone(normalised(pixels).mul_(inside[:, None]))
-        return features, self.rpn(pixels, list(features.values()))
+        pyramid = Pyramid(list(self.backbone(normalised(pixels).mul_(inside[:, None])).values()))
+        return pyramid, self.rpn(pixels, pyramid)
 
     def _autocast(self, pixels: Tensor) -> torch.autocast:
         return torch.autocast(pixels.device.type, torch.bfloat16, enabled=self.precision == torch.bfloat16)
 
 
-def padded(images: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+def padded(images: Sequence[Tensor], multiple: int = STRIDE) -> tuple[Tensor, Tensor]:
     """(3, h, w) images as one batch, and their sizes."""
-    height, width = (-(-max(image.shape[axis] for image in images) // STRIDE) * STRIDE for axis in (1, 2))
+    height, width = (-(-max(image.shape[axis] for image in images) // multiple) * multiple for axis in (1, 2))
     pixels = [pad(image, (0, width - image.shape[2], 0, height - image.shape[1])) for image in images]
     return torch.stack(pixels), images[0].new_tensor(
         [image.shape[:0:-1] for image in images], dtype=torch.float32

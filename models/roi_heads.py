@@ -8,16 +8,14 @@ from torch import Tensor, nn
 from torch.nn.functional import linear, normalize, pad
 from torchvision.models.detection._utils import BoxCoder
 from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHead
-from torchvision.ops import MultiScaleRoIAlign
-from torchvision.ops.poolers import LevelMapper
 
 from minictl.models.architecture import Architecture
 from minictl.models.geometry import area, clip, paired_iou, take
 from minictl.models.losses import class_errors, regression_loss
+from minictl.models.pyramid import CELLS, Pyramid
 from minictl.models.targets import Targets, match, sample
 
 BETA = 0.5
-CELLS = 7
 COSINE_SCALE = 20
 
 
@@ -33,36 +31,38 @@ class CosineClassifier(nn.Linear):
         return COSINE_SCALE * linear(normalize(features, dim=-1), normalize(self.weight))
 
 
+class BoxHead(TwoMLPHead):
+    def forward(self, pooled: Tensor) -> Tensor:
+        """(N, 7, 7, D) in. torchvision's weights want the channels first, and are less to reorder."""
+        weight = self.fc6.weight.unflatten(1, (-1, CELLS**2)).mT.flatten(1)
+        hidden: Tensor = self.fc7(linear(pooled.flatten(1), weight, self.fc6.bias).relu())
+        return hidden.relu()
+
+
 class RoIHeads(nn.Module):
     def __init__(self, architecture: Architecture, classes: int) -> None:
         super().__init__()
         pooled_width, width = architecture.channels * CELLS**2, architecture.head_width
-        self.regions = architecture.regions
+        self.regions, self.samples = architecture.regions, architecture.samples
         self.coder = BoxCoder((10.0, 10.0, 5.0, 5.0))
-        self.box_roi_pool = MultiScaleRoIAlign(["0", "1", "2", "3"], CELLS, architecture.samples)
-        # Left to itself it would guess these from the first batch's sizes.
-        self.box_roi_pool.scales, self.box_roi_pool.map_levels = (
-            [1 / 4, 1 / 8, 1 / 16, 1 / 32],
-            LevelMapper(2, 5),
-        )
-        self.box_head = TwoMLPHead(pooled_width, width)
+        self.box_head = BoxHead(pooled_width, width)
         self.box_predictor = FastRCNNPredictor(width, 1 + classes)
         if architecture.classifier == "cosine":
             self.box_predictor.cls_score = CosineClassifier(width, 1 + classes, bias=False)
         nn.init.normal_(self.box_predictor.cls_score.weight, std=0.01)
         nn.init.normal_(self.box_predictor.bbox_pred.weight, std=0.001)
         nn.init.zeros_(self.box_predictor.bbox_pred.bias)
-        self.iou_head: nn.Module | None = None
+        self.iou_head: nn.Sequential | None = None
         if architecture.iou_branch:
-            hidden, predictor = TwoMLPHead(pooled_width, width), nn.Linear(width, 1)
+            hidden, predictor = BoxHead(pooled_width, width), nn.Linear(width, 1)
             # From random weights its sigmoid can saturate in the first steps, and MSE does not bring it back.
             nn.init.zeros_(predictor.weight)
             nn.init.constant_(predictor.bias, 0.7)
             self.iou_head = nn.Sequential(hidden, predictor)
 
-    def forward(self, features: dict[str, Tensor], proposals: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, pyramid: Pyramid, proposals: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
         """(B, P, C, 4) boxes and (B, P, C) scores, before NMS. Padding scores 0."""
-        pooled = self._pool(features, proposals)
+        pooled = pyramid.pool(proposals, self.samples)
         logits, deltas = self._predict(pooled)
         scores = logits.softmax(dim=-1)[..., 1:]
         if self.iou_head:
@@ -70,7 +70,7 @@ class RoIHeads(nn.Module):
         boxes = self._decode(deltas[:, :, 1:], proposals)
         return clip(boxes, sizes), scores * (area(proposals) > 0)[..., None]
 
-    def losses(self, features: dict[str, Tensor], proposals: Tensor, targets: Targets) -> dict[str, Tensor]:
+    def losses(self, pyramid: Pyramid, proposals: Tensor, targets: Targets) -> dict[str, Tensor]:
         """The terms of L_cls + L_reg + beta * L_IoU (MINI, Eq. 8)."""
         proposals = torch.cat([proposals, targets.boxes * targets.objects[..., None]], dim=1)
         matches = match(proposals, targets, background=0.5, foreground=0.5, rescue=False)
@@ -83,7 +83,7 @@ class RoIHeads(nn.Module):
         target = take(matches.target, places)
         labels, wanted = take(targets.labels, target) * positive, take(targets.boxes, target)
 
-        pooled = self._pool(features, boxes)
+        pooled = pyramid.pool(boxes, self.samples)  # once, for both branches
         logits, deltas = self._predict(pooled)
         unsure = ~(positive | take(matches.misplaced, places))
         background = pad(unsure[..., None] & targets.unlabelled[:, None], (1, 0), value=True)
@@ -109,12 +109,6 @@ class RoIHeads(nn.Module):
         """Add to the logarithms of the width and the height of a class's boxes. Classes count from 0."""
         bias = self.box_predictor.bbox_pred.bias.view(-1, 4)[1 + label]
         bias += bias.new_tensor([0, 0, across, down]) * bias.new_tensor(self.coder.weights)
-
-    def _pool(self, features: dict[str, Tensor], boxes: Tensor) -> Tensor:
-        """(B, P, channels, 7, 7), once for both branches."""
-        maps = {level: values.float() for level, values in features.items()}
-        pooled: Tensor = self.box_roi_pool(maps, list(boxes), [])
-        return pooled.view(*boxes.shape[:2], *pooled.shape[1:])
 
     def _predict(self, pooled: Tensor) -> tuple[Tensor, Tensor]:
         """(B, P, 1 + C) logits and (B, P, 1 + C, 4) deltas."""

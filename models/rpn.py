@@ -3,12 +3,11 @@
 B: images.  A: anchors.  P: proposals.  Geometry is fp32 whatever the features are.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits, pad
+from torch.nn.functional import binary_cross_entropy_with_logits, linear, pad
 from torchvision.models.detection._utils import BoxCoder
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.image_list import ImageList
@@ -18,6 +17,7 @@ from torchvision.ops import batched_nms
 from minictl.models.architecture import Architecture
 from minictl.models.geometry import clip, take
 from minictl.models.losses import regression_loss
+from minictl.models.pyramid import Pyramid
 from minictl.models.targets import Targets, match, sample
 
 SHAPES = (0.5, 1.0, 2.0)
@@ -27,7 +27,7 @@ NMS_IOU = 0.7
 
 @dataclass(frozen=True)
 class Anchors:
-    """The anchors of a batch, and what the network makes of them."""
+    """The anchors of a batch, and what the network makes of them, without gradients."""
 
     boxes: Tensor  # (A, 4)
     per_level: list[int]
@@ -44,8 +44,9 @@ class ProposalNetwork(nn.Module):
         self.coder = BoxCoder((1.0, 1.0, 1.0, 1.0))
         self.anchors_taught, self.anchor_iou = 256, architecture.anchor_iou
 
-    def forward(self, pixels: Tensor, features: Sequence[Tensor]) -> Anchors:
-        logits, deltas = ([level.float() for level in output] for output in self.head(features))
+    @torch.no_grad()
+    def forward(self, pixels: Tensor, pyramid: Pyramid) -> Anchors:
+        logits, deltas = ([level.float() for level in output] for output in self.head(pyramid.maps))
         (boxes,) = self.anchor_generator(ImageList(pixels, [pixels.shape[-2:]]), logits)
         per_level = [level[0].numel() for level in logits]
         flat_logits, flat_deltas = concat_box_prediction_layers(logits, deltas)
@@ -65,28 +66,49 @@ class ProposalNetwork(nn.Module):
         moved = self.coder.decode_single(
             take(anchors.deltas, places).flatten(0, 1), anchors.boxes[places].flatten(0, 1)
         )
-        proposals = []
-        for boxes, scores in zip(
-            clip(moved.view(*places.shape, 4), sizes), take(anchors.logits, places).sigmoid(), strict=True
-        ):
-            real = (boxes[:, 2:] - boxes[:, :2] >= 1e-3).all(dim=1).nonzero()[:, 0]
-            kept = real[batched_nms(boxes[real], scores[real], levels[real], NMS_IOU)[:count]]
-            proposals.append(pad(boxes[kept], (0, 0, 0, count - len(kept))))
-        return torch.stack(proposals)
+        boxes = clip(moved.view(*places.shape, 4), sizes)
+        real = (boxes[..., 2:] - boxes[..., :2] >= 1e-3).all(dim=-1)
+        boxes, scores = (
+            boxes.where(real[..., None], 0),
+            take(anchors.logits, places).sigmoid().where(real, -1),
+        )
+        kept = (
+            own[batched_nms(own, its, levels, NMS_IOU)[:count]]
+            for own, its in zip(boxes, scores, strict=True)
+        )
+        return torch.stack([pad(own, (0, 0, 0, count - len(own))) for own in kept])
 
-    def losses(self, anchors: Anchors, targets: Targets) -> dict[str, Tensor]:
-        boxes = anchors.boxes.expand(len(anchors.logits), -1, -1)
+    def losses(self, pyramid: Pyramid, anchors: Tensor, targets: Targets) -> dict[str, Tensor]:
+        places, real, positive, wanted = self.lessons(anchors, targets)
+        logits, deltas = self._predict_at(pyramid, places)
+        objectness = binary_cross_entropy_with_logits(logits, positive.float(), real.float(), reduction="sum")
+        moves = regression_loss(self.coder, deltas, anchors[places], wanted, positive)
+        count = real.sum().clamp(min=1)
+        return {"objectness": objectness / count, "proposal box": moves / count}
+
+    def lessons(self, anchors: Tensor, targets: Targets) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """A (B, K) sample of anchors: their places, which are real, which are objects, and their targets."""
+        boxes = anchors.expand(len(targets.boxes), -1, -1)
         matches = match(boxes, targets, background=0.3, foreground=self.anchor_iou, rescue=True)
         # This network knows no classes: where any class is unlabelled, any anchor may be an object.
         negative = matches.negative & (matches.misplaced | ~targets.unlabelled.any(dim=1, keepdim=True))
         places, real = sample(matches.positive, negative, self.anchors_taught, self.anchors_taught // 2)
-        positive = take(matches.positive, places) & real
-        objectness = binary_cross_entropy_with_logits(
-            take(anchors.logits, places), positive.float(), real.float(), reduction="sum"
-        )
         wanted = take(targets.boxes, take(matches.target, places))
-        moves = regression_loss(
-            self.coder, take(anchors.deltas, places), anchors.boxes[places], wanted, positive
+        return places, real, take(matches.positive, places) & real, wanted
+
+    def _predict_at(self, pyramid: Pyramid, places: Tensor) -> tuple[Tensor, Tensor]:
+        """The head once more, at these anchors alone, so that the backward pass need not cover the maps."""
+
+        def convolve(layer: nn.Conv2d, cells: Tensor) -> Tensor:
+            return linear(cells, layer.weight.permute(0, 2, 3, 1).flatten(1), layer.bias)
+
+        hidden = convolve(self.head.conv[0][0], pyramid.around(places // len(SHAPES)).flatten(2)).relu()
+        shapes = (places % len(SHAPES))[..., None, None]
+        logits, deltas = (
+            convolve(layer, hidden)
+            .float()
+            .unflatten(2, (len(SHAPES), -1))
+            .take_along_dim(shapes, dim=2)[:, :, 0]
+            for layer in (self.head.cls_logits, self.head.bbox_pred)
         )
-        count = real.sum().clamp(min=1)
-        return {"objectness": objectness / count, "proposal box": moves / count}
+        return logits[..., 0], deltas

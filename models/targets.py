@@ -8,11 +8,12 @@ from dataclasses import dataclass, fields
 import torch
 from torch import Tensor
 
-from minictl.models.geometry import iou, share_inside, take
+from minictl.models.geometry import area, shared_area, take
 from minictl.models.sources import Source
 
 MISPLACED_IOU = 0.2  # a box that overlaps an object this much is a bad box of it, not another object
 INSIDE_CROWD = 0.5
+MOST_PAIRS = 2**20  # matched at once: all the anchors of large images would take gigabytes
 
 
 @dataclass(frozen=True)
@@ -48,21 +49,25 @@ def match(boxes: Tensor, targets: Targets, *, background: float, foreground: flo
     A box that would not be background if an ignore region were an object is neither positive nor negative.
     """
 
-    def one_image(own: Tensor, theirs: Tensor, sources: Tensor) -> tuple[Tensor, ...]:
-        overlaps, sources = iou(theirs, own), sources[:, None]
+    def some_images(own: Tensor, theirs: Tensor, sources: Tensor) -> tuple[Tensor, ...]:
+        shared, areas = shared_area(theirs[:, :, None], own[:, None]), area(own)[:, None]  # (B, N, A)
+        overlaps, sources = (
+            shared / (area(theirs)[..., None] + areas - shared).clamp(min=1e-12),
+            sources[..., None],
+        )
         excused = ((sources == Source.DOUBTFUL) | (sources == Source.REJECTED)) & (overlaps >= background)
-        excused |= (sources == Source.CROWD) & (share_inside(own, theirs).T >= INSIDE_CROWD)
-        overlaps = overlaps * (sources <= Source.OFFLINE)
-        best, target = overlaps.max(dim=0)
+        excused |= (sources == Source.CROWD) & (shared >= INSIDE_CROWD * areas.clamp(min=1e-12))
+        overlaps *= sources <= Source.OFFLINE
+        best, target = overlaps.max(dim=1)
         positive = best >= foreground
         if rescue:
-            positive |= ((overlaps == overlaps.amax(dim=1, keepdim=True)) & (overlaps > 0)).any(dim=0)
-        negative = (best < background) & ~positive & ~excused.any(dim=0)
+            positive |= (overlaps >= overlaps.amax(dim=2, keepdim=True).clamp(min=1e-12)).any(dim=1)
+        negative = (best < background) & ~positive & ~excused.any(dim=1)
         return target, positive, negative, best >= MISPLACED_IOU
 
-    # An image at a time: all at once would take gigabytes for the anchors of large images.
-    images = map(one_image, boxes, targets.boxes, targets.sources)
-    return Matches(*(torch.stack(column) for column in zip(*images, strict=True)))
+    images = max(1, MOST_PAIRS // (boxes.shape[1] * targets.boxes.shape[1]))
+    groups = map(some_images, *(column.split(images) for column in (boxes, targets.boxes, targets.sources)))
+    return Matches(*(torch.cat(column) for column in zip(*groups, strict=True)))
 
 
 def sample(positive: Tensor, negative: Tensor, count: int, most_positive: int) -> tuple[Tensor, Tensor]:

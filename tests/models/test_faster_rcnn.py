@@ -8,10 +8,12 @@ import torch
 from torch.testing import assert_close
 from torchvision.models.detection import FasterRCNN as Stock
 from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
+from torchvision.ops import MultiScaleRoIAlign
 from torchvision.transforms.functional import pil_to_tensor
 
 from minictl.models.architecture import Architecture
 from minictl.models.faster_rcnn import FasterRCNN, detections, padded
+from minictl.models.pyramid import Pyramid
 from minictl.models.resnet import normalised
 from minictl.models.roi_heads import iou_corrected
 from minictl.models.sources import Source
@@ -84,7 +86,7 @@ def test_boxes_equal_torchvisions(twins):
         )
 
 
-def test_losses_equal_torchvisions(twins):
+def test_losses_and_gradients_equal_torchvisions(twins):
     ours, stock = twins
     targets = [
         {"boxes": b[real], "labels": n[real]}
@@ -99,6 +101,23 @@ def test_losses_equal_torchvisions(twins):
     }
     losses = {names[name]: value for name, value in ours(*padded(IMAGES), TARGETS).items()}
     assert_close(losses, expected, atol=1e-5, rtol=1e-4)
+    for own in (losses, expected):
+        sum(own.values()).backward()
+    assert_close(*({name: p.grad for name, p in m.named_parameters()} for m in twins), atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("samples", [1, 2])
+def test_pooling_equals_roi_align_on_every_level_and_at_the_edges(samples):
+    torch.manual_seed(0)
+    maps = [torch.rand(2, 3, 160 >> level, 192 >> level) for level in range(4)]
+    boxes = (torch.rand(2, 60, 2, 2) * torch.tensor([768, 640])).sort(dim=2).values.flatten(2)
+    boxes[:, :4] = torch.tensor([[0, 0, 768, 640], [766, 639, 768, 640], [0, 0, 0, 0], [0, 0, 224, 224]])
+    expected = MultiScaleRoIAlign(list("0123"), 7, samples)(
+        dict(zip("0123", maps, strict=True)), list(boxes), [(640, 768)]
+    )
+    assert_close(
+        Pyramid(maps).pool(boxes, samples).flatten(0, 1).permute(0, 3, 1, 2), expected, atol=1e-4, rtol=0
+    )
 
 
 def test_eq_7_by_hand():
@@ -109,7 +128,7 @@ def test_eq_8_weighs_the_iou_error_by_a_half():
     heads = pretrained().roi_heads
     for parameter in (*heads.iou_head[1].parameters(), *heads.box_predictor.bbox_pred.parameters()):
         torch.nn.init.zeros_(parameter)  # every box stays where it is, and its IoU is guessed as 0.5
-    features = {str(level): torch.rand(2, 256, 32 >> level, 32 >> level) for level in range(4)}
+    features = Pyramid([torch.rand(2, 256, 32 >> level, 32 >> level) for level in range(4)])
     losses = heads.losses(features, torch.zeros(2, 1, 4), TARGETS)  # the only proposals are the true boxes
     assert losses["IoU"].item() == pytest.approx(0.5 * (1 - 0.5) ** 2)
 
@@ -118,7 +137,7 @@ def test_a_box_of_less_trust_is_taught_partly_as_background():
     heads = pretrained(iou_branch=False).roi_heads
     torch.nn.init.zeros_(heads.box_predictor.cls_score.weight)
     heads.box_predictor.cls_score.bias.data = torch.tensor([0.5, 0.25, 0.25]).log()
-    features = {str(level): torch.rand(2, 256, 32 >> level, 32 >> level) for level in range(4)}
+    features = Pyramid([torch.rand(2, 256, 32 >> level, 32 >> level) for level in range(4)])
     losses = heads.losses(features, torch.zeros(2, 1, 4), replace(TARGETS, trust=TARGETS.trust * 0.75))
     assert losses["class"].item() == pytest.approx(-0.75 * math.log(0.25) - 0.25 * math.log(0.5))
 

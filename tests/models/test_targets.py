@@ -7,7 +7,7 @@ import torch
 
 from minictl.models.architecture import Architecture
 from minictl.models.losses import class_errors
-from minictl.models.rpn import Anchors, ProposalNetwork
+from minictl.models.rpn import ProposalNetwork
 from minictl.models.sources import Source
 from minictl.models.targets import Targets, match, sample
 
@@ -44,10 +44,8 @@ def test_beside_a_shot_only_its_own_bad_boxes_are_background(unlabelled, taught)
     boxes = torch.tensor(
         [[0, 0, 10, 10], [0, 0, 5, 5], [100, 0, 110, 10.0]]
     )  # the shot, a quarter of it, a neighbour
-    logits = torch.zeros(1, 3, requires_grad=True)
-    anchors = Anchors(boxes, [3], logits, torch.zeros(1, 3, 4))
-    ProposalNetwork(Architecture(channels=4)).losses(anchors, targets(unlabelled))["objectness"].backward()
-    assert (logits.grad[0] != 0).tolist() == taught
+    places, real, _, _ = ProposalNetwork(Architecture(channels=4)).lessons(boxes, targets(unlabelled))
+    assert [place in places[real] for place in range(3)] == taught
 
 
 def test_an_unlabelled_class_counts_as_background_does():
