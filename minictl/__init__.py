@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from minictl.exporting.exporting import export
     from minictl.mining.pipeline import mine, prototypes
     from minictl.mining.publishing import threshold
+    from minictl.splitting.splitting import split
+    from minictl.training.base_training import train
+    from minictl.training.finetuning import finetune
     from minictl.training.retraining import retrain
 
 # Python started in a clone imports this folder, which lacks `models`: find that in the installed copy.
@@ -27,11 +30,14 @@ __all__ = [
     "browse",
     "evaluate",
     "export",
+    "finetune",
     "mine",
     "predict",
     "prototypes",
     "retrain",
+    "split",
     "threshold",
+    "train",
 ]
 
 # Imported at first use, so that `minictl --help` loads none of them.
@@ -39,11 +45,14 @@ _HOMES = {
     "browse": "minictl.browsing.opening",
     "export": "minictl.exporting.exporting",
     "evaluate": "minictl.evaluation.scoring",
+    "finetune": "minictl.training.finetuning",
     "mine": "minictl.mining.pipeline",
     "prototypes": "minictl.mining.pipeline",
     "predict": "minictl.evaluation.prediction",
     "retrain": "minictl.training.retraining",
+    "split": "minictl.splitting.splitting",
     "threshold": "minictl.mining.publishing",
+    "train": "minictl.training.base_training",
 }
 
 

@@ -9,15 +9,18 @@ from typing import Any
 
 import click
 
-from minictl import __version__
+from minictl import __version__, ranks
 from minictl.commands.browse import browse
 from minictl.commands.eval import evaluate
 from minictl.commands.export import export
+from minictl.commands.finetune import finetune
 from minictl.commands.mine import mine
 from minictl.commands.predict import predict
 from minictl.commands.prototypes import prototypes
 from minictl.commands.retrain import retrain
+from minictl.commands.split import split
 from minictl.commands.threshold import threshold
+from minictl.commands.train import train
 from minictl.errors import MinictlError, printable
 
 INTERRUPTED = 130
@@ -38,7 +41,9 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         log = logging.getLogger("minictl")
         log.handlers, log.propagate = [_Messages()], False
-        log.setLevel(logging.INFO)
+        log.setLevel(logging.INFO if ranks.leads() else logging.WARNING)
+        if not ranks.leads():
+            sys.stdout = io.StringIO()  # the summary is printed once
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # for names beyond the terminal's encoding
         gc.set_threshold(100_000)  # the usual 700 slows the import of torch and FiftyOne
@@ -61,7 +66,19 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[mine, browse, retrain, evaluate, predict, export, threshold, prototypes],
+    commands=[
+        mine,
+        browse,
+        retrain,
+        evaluate,
+        predict,
+        export,
+        threshold,
+        prototypes,
+        train,
+        finetune,
+        split,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="minictl")

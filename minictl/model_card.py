@@ -26,4 +26,4 @@ class Card(Struct, frozen=True):
 
 
 def read_card(path: Path) -> Card:
-    return read_metadata(path, METADATA, Card, "model", "`minictl retrain`")
+    return read_metadata(path, METADATA, Card, "model", "`minictl retrain` or `minictl train`")

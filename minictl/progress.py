@@ -9,6 +9,8 @@ from typing import TypeVar
 
 from tqdm import tqdm
 
+from minictl import ranks
+
 Item = TypeVar("Item")
 Made = TypeVar("Made")
 
@@ -32,9 +34,16 @@ def in_workers(
             yield pending.popleft().result()
 
 
-def with_progress(images: Iterable[Item], label: str, total: int, done: int = 0) -> Iterable[Item]:
+def with_progress(images: Iterable[Item], label: str, total: int) -> Iterable[Item]:
     """A bar with the time left, on stderr. Quick work shows none, and a log file gets few updates."""
     interval = 0.2 if sys.stderr.isatty() else 5
     return tqdm(
-        images, label, total, initial=done, unit=" images", delay=0.5, mininterval=interval, smoothing=0.05
+        images,
+        label,
+        total,
+        unit=" images",
+        delay=0.5,
+        mininterval=interval,
+        smoothing=0.05,
+        disable=not ranks.leads(),
     )

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from itertools import count
 from logging import getLogger
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal, TypeVar, get_args
 
 import msgspec
 from filelock import FileLock, Timeout
@@ -21,18 +21,20 @@ from minictl.atomic import DRAFT_SUFFIX, write_bytes
 from minictl.defaults import CACHE_GB, DISCRIMINATOR, PROPOSER
 from minictl.errors import MinictlError, some
 from minictl.mining.recipe import Quality
+from minictl.paper import PaperPreset
 
 log = getLogger(__name__)
 
 FORMAT = 1
 PACKAGES = ("torch", "torchvision", "transformers", "pillow", "numpy")
 
+ModelName = Literal["base", "fewshot", "retrained", "final"]  # in the order of the paper's stages
 PathLike = str | os.PathLike[str]
 Document = TypeVar("Document")
 
 
 class Settings(Struct, frozen=True):
-    """What `mine` was given. Paths are absolute."""
+    """What `mine`, `train` and `finetune` were given. Paths are absolute."""
 
     images: tuple[str, ...] = ()
     shots: str | None = None
@@ -46,6 +48,8 @@ class Settings(Struct, frozen=True):
     seed: Annotated[int, Meta(ge=0, lt=2**32)] = 0
     cache_gb: Annotated[float, Meta(ge=0, le=1e9)] = CACHE_GB
     quality: Quality = "balanced"
+    preset: PaperPreset | None = None
+    calibrate: Literal["before-nms", "after-nms"] = "before-nms"
 
 
 class Rule(Struct, frozen=True):
@@ -72,6 +76,7 @@ class Record(Struct, frozen=True):
     recipe: dict[str, float] = {}
     models: dict[str, Model] = {}
     packages: dict[str, str] = {}
+    latest_model: ModelName | None = None
 
 
 class Run:
@@ -90,10 +95,20 @@ class Run:
         self.review = self.folder / "review.json"
         self.drawn_shots = self.folder / "shots.json"
         self.previews = self.folder / "previews"
-        self.retrained = self.folder / "retrained.safetensors"
-        self.training = self.folder / "training.json"
         self.checkpoints = self.folder / "checkpoints"
         self.logs = self.folder / "logs"
+
+    def model(self, name: ModelName) -> Path:
+        return self.folder / f"{name}.safetensors"
+
+    def training(self, name: ModelName = "retrained") -> Path:
+        """The plan and the curves of a model."""
+        return self.folder / ("training.json" if name == "retrained" else f"training-{name}.json")
+
+    def latest_model(self) -> Path | None:
+        """The one that was trained last, else that of the latest stage."""
+        names = filter(None, [self.record().latest_model, *reversed(get_args(ModelName))])
+        return next(filter(Path.exists, map(self.model, names)), None)
 
     def record(self) -> Record:
         """What run.json says, or an empty record for a new run."""
@@ -138,15 +153,13 @@ class Run:
             write_bytes(mark, uuid.uuid4().hex.encode())
         return mark.read_text()
 
-    def set_model_aside(self, unless_same_as: Path) -> None:
-        """Copy the trained model to the next free name, before a new one takes its place."""
-        if not self.retrained.exists() or filecmp.cmp(self.retrained, unless_same_as, shallow=False):
+    def set_model_aside(self, model: Path, unless_same_as: Path) -> None:
+        """Copy a trained model to the next free name, before a new one takes its place."""
+        if not model.exists() or filecmp.cmp(model, unless_same_as, shallow=False):
             return
-        names = (self.retrained.with_stem(f"retrained-{number}") for number in count(1))
-        older = next(
-            name for name in names if not name.exists() or filecmp.cmp(name, self.retrained, shallow=False)
-        )
-        write_bytes(older, self.retrained.read_bytes())
+        names = (model.with_stem(f"{model.stem}-{number}") for number in count(1))
+        older = next(name for name in names if not name.exists() or filecmp.cmp(name, model, shallow=False))
+        write_bytes(older, model.read_bytes())
         log.warning(f"The run's earlier model is kept as {older}.")
 
     def _clear_drafts(self) -> None:
@@ -161,6 +174,7 @@ class Run:
         if not self.folder.is_dir():
             raise MinictlError(f"{self.folder} is a file. Give --run a folder.")
         ours = [path for path in vars(self).values() if path.parent == self.folder]
+        ours += [place(name) for name in get_args(ModelName) for place in (self.model, self.training)]
         if taken := [path.name for path in ours if path.exists()]:
             raise MinictlError(
                 f"{self.folder} has no run.json, and minictl would write over its {some(taken)}. "

@@ -5,18 +5,22 @@ import platform
 
 import torch
 
+from minictl import ranks
 from minictl.errors import MinictlError
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def choose_device(name: str | None = None) -> torch.device:
-    """The named device; by default CUDA, else the CPU."""
-    if name is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    """The named device; by default CUDA, else the CPU. Under torchrun each rank takes a GPU of its own."""
+    name = name or ("cuda" if torch.cuda.is_available() else "cpu")
+    if name == "cuda" and ranks.local_rank() is not None:
+        name = f"cuda:{ranks.local_rank()}"
     try:
         device = torch.device(name)
         torch.zeros(1, device=device).cpu()
+        if device.type == "cuda" and device.index is not None and ranks.count() > 1:
+            torch.cuda.set_device(device)
     except (RuntimeError, AssertionError, ImportError) as error:
         cause = str(error).partition("\n")[0]
         raise MinictlError(f"--device {name} cannot be used: {cause}\nTry --device cpu.") from None

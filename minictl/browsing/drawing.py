@@ -64,9 +64,7 @@ class Drawing(Subject):
             if shapes
         ]
         with replacing(self.run.drawn_shots) as (draft,):
-            write_coco(
-                draft, [Category(id, name) for id, name in enumerate(names, 1)], lambda: entries, OPENING
-            )
+            write_coco(draft, [Category(id, name) for id, name in enumerate(names, 1)], entries, OPENING)
 
     def _read(self) -> dict[str, list[Shape]]:
         """By the image's path."""

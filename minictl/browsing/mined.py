@@ -106,7 +106,7 @@ class MinedRun(Subject):
         count = len(selection.result.images)
         if count <= self.max_images:
             return set(range(count))
-        queues = [*worth, *(selection.ranked(label)[: 20 * self.max_images] for label in range(len(worth)))]
+        queues = [*worth, *(ranked[: 20 * self.max_images] for ranked in selection.ranked)]
         images = [(selection.starts.searchsorted(queue, side="right") - 1).tolist() for queue in queues]
         in_turn = (index for index in chain(*zip_longest(*images), range(count)) if index is not None)
         reviewed = {

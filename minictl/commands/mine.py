@@ -13,12 +13,14 @@ from minictl.commands.browse import open_app
 @click.command()
 @options.images("A folder of images to search, with its subfolders.")
 @options.shots
-@click.option("--annotations", metavar="FILE", help="COCO JSON of labels that the images have already.")
+@options.annotations
 @click.option("--prototypes", metavar="FILE", help="A file from `minictl prototypes`, in place of --shots.")
 @options.detector(defaults.STARTER)
 @click.option(
     "--co-mining/--no-co-mining", default=None, help="Calibrate the scores (MINI, Eq. 4).  [default: on]"
 )
+@click.option("--calibrate", type=click.Choice(["before-nms", "after-nms"]), help="[default: before-nms]")
+@click.option("--preset", type=click.Choice(["paper-voc", "paper-coco"]), help="Mine as the paper does.")
 @click.option("--sample", type=int, metavar="N", help="Try N images first. The full run reuses the work.")
 @click.option("--browse", is_flag=True, help="Open the result in the FiftyOne App.")
 @options.selection

@@ -24,11 +24,15 @@ def images(purpose: str) -> Decorator:
 
 
 def detector(default: str) -> Decorator:
-    purpose = f'A model from `minictl retrain`, or "{defaults.STARTER}".  [default: {default}]'
+    purpose = f'A trained model, or "{defaults.STARTER}".  [default: {default}]'
     return click.option("--detector", metavar="FILE", help=purpose)
 
 
 shots = click.option("--shots", metavar="FILE", help="COCO JSON with a few example boxes of each class.")
+
+annotations = click.option(
+    "--annotations", metavar="FILE", help="COCO JSON of labels that the images have already."
+)
 
 box_frame = click.option(
     "--box-frame",
@@ -66,7 +70,38 @@ learning = _together(
     seed,
 )
 
+network = _together(
+    click.option("--backbone", type=click.Choice(["resnet18", "resnet50", "resnet101"])),
+    click.option("--backbone-weights", metavar="NAME|FILE", help="An ImageNet ResNet.  [default: timm's]"),
+    click.option(
+        "--init", metavar="FILE", help="A minictl model or a torchvision Faster R-CNN to start from."
+    ),
+    click.option("--narrow", is_flag=True, help="The cpu preset's narrow FPN and heads, in any preset."),
+    click.option("--iou-branch/--no-iou-branch", default=None, help="Predict each box's IoU (MINI, Eq. 7)."),
+    click.option("--vary-colour/--keep-colour", default=None, help="Whether the strong view changes hues."),
+)
+
+training = _together(
+    click.option(
+        "--preset",
+        type=click.Choice(["cpu", "gpu", "paper-voc", "paper-coco"]),
+        help="[default: the run's, else by the device]",
+    ),
+    click.option("--iterations", type=int, metavar="N", help="The number of steps."),
+    click.option("--classifier", type=click.Choice(["plain", "cosine"])),
+    click.option(
+        "--scale", type=int, metavar="PIXELS", help="The images' short side, as the model sees them."
+    ),
+    click.option("--batch", type=int, metavar="N", help="Images in a step."),
+    click.option("--learning-rate", type=float),
+    click.option("--images-per-pass", type=int, metavar="N", help="Lower it if the GPU runs out of memory."),
+    device,
+    seed,
+)
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the summary alone, as JSON.")
+
 common = _together(
     click.option("--run", default=defaults.RUN, show_default=True, metavar="DIR", help="The run folder."),
-    click.option("--json", "as_json", is_flag=True, help="Print the summary alone, as JSON."),
+    as_json,
 )

@@ -13,6 +13,7 @@ from minictl.errors import printable
 
 if TYPE_CHECKING:
     from minictl.mining.summary import ClassShots, ClassSummary, MiningSummary
+    from minictl.training.summary import TrainingSummary
 
 MOST_LINES = 8  # of a list that the report has in full
 
@@ -95,3 +96,20 @@ def show_mining(summary: "MiningSummary", run: str) -> None:
     else:
         suggest(run, "Next, to accept or reject boxes", "browse")
         suggest(run, "Or, to train a detector on them", "retrain")
+
+
+def show_training(summary: "TrainingSummary") -> None:
+    show_table(
+        ["class", "kind", "labels", "mined", "ignored"],
+        [(r.name, "novel" if r.novel else "base", r.labels, r.mined, r.ignored) for r in summary.classes],
+    )
+    say(
+        f"Trained {summary.backbone}-FPN, {summary.mode}, for {summary.iterations:,} steps "
+        f"on {summary.images:,} image(s)."
+    )
+    if summary.online_share is not None:
+        say(f"By the end, {summary.online_share:.0%} of the mined boxes were the teacher's.")
+    if summary.peak_gpu_gb:
+        say(f"Peak GPU memory: {summary.peak_gpu_gb:.1f} GB.")
+    say(f"Model:  {summary.model_file}")
+    say(f"Report: {summary.report}" if summary.report else f"Logs:   {summary.logs}")

@@ -12,20 +12,14 @@ from minictl.commands import options, output
 )
 @click.option("--shots-only", is_flag=True, help="Leave the mined boxes out, as a baseline.")
 @click.option(
-    "--preset", type=click.Choice(["cpu", "gpu", "paper-voc", "paper-coco"]), help="[default: by the device]"
+    "--mingle",
+    type=click.Choice(["both", "proposals", "nms", "none"]),
+    default="both",
+    show_default=True,
+    help="Where the offline boxes enter MINI's Eq. 6.",
 )
-@click.option("--iterations", type=int, metavar="N", help="The number of steps.")
-@click.option("--backbone", type=click.Choice(["resnet18", "resnet50", "resnet101"]))
-@click.option("--backbone-weights", metavar="NAME|FILE", help="An ImageNet ResNet.  [default: timm's]")
-@click.option("--init", metavar="FILE", help="A minictl model or a torchvision Faster R-CNN to start from.")
-@click.option("--classifier", type=click.Choice(["plain", "cosine"]))
-@click.option("--scale", type=int, metavar="PIXELS", help="The images' short side, as the model sees them.")
-@click.option("--batch", type=int, metavar="N", help="Images in a step.")
-@click.option("--learning-rate", type=float)
-@click.option("--vary-colour/--keep-colour", default=None, help="Whether the strong view changes hues.")
-@click.option("--images-per-pass", type=int, metavar="N", help="Lower it if the GPU runs out of memory.")
-@options.device
-@options.seed
+@options.training
+@options.network
 @options.common
 def retrain(as_json: bool, **given: Any) -> None:
     """Train a Faster R-CNN on the base labels, shots and mined boxes.
@@ -40,18 +34,5 @@ def retrain(as_json: bool, **given: Any) -> None:
     if as_json:
         output.show_json(summary)
         return
-    output.show_table(
-        ["class", "kind", "labels", "mined", "ignored"],
-        [(r.name, "novel" if r.novel else "base", r.labels, r.mined, r.ignored) for r in summary.classes],
-    )
-    output.say(
-        f"Trained {summary.backbone}-FPN, {summary.mode}, for {summary.iterations:,} steps "
-        f"on {summary.images:,} image(s)."
-    )
-    if summary.online_share is not None:
-        output.say(f"By the end, {summary.online_share:.0%} of the mined boxes were the teacher's.")
-    if summary.peak_gpu_gb:
-        output.say(f"Peak GPU memory: {summary.peak_gpu_gb:.1f} GB.")
-    output.say(f"Model:  {summary.model_file}")
-    output.say(f"Report: {summary.report}")
+    output.show_training(summary)
     output.suggest(given["run"], "Next", "predict", "--images", "DIR")

@@ -46,6 +46,10 @@ class Boxes:
     def areas(self) -> Floats:
         return (self.xyxy[:, 2:] - self.xyxy[:, :2]).prod(axis=1)
 
+    @property
+    def xywh(self) -> Floats:
+        return np.hstack([self.xyxy[:, :2], self.xyxy[:, 2:] - self.xyxy[:, :2]])
+
     def clipped(self, width: int, height: int) -> Boxes:
         return replace(self, xyxy=self.xyxy.clip(0, [width, height, width, height]))
 

@@ -1,35 +1,47 @@
 """Boxes back into COCO JSON."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import count
+from itertools import chain, count, islice, repeat
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
+from msgspec import Struct
 
+from minictl.data.boxes import Boxes
 from minictl.data.dataset import Category, Entry, Id
 
 Record = dict[str, Any]
 
 OPENING = b'{"info":{"description":"Model-labelled by minictl"},"licenses":[]'
+GROUP = 32  # images to a line
+
+
+class Annotation(Struct, gc=False):
+    id: int
+    image_id: Id
+    category_id: Id
+    bbox: tuple[float, float, float, float]
+    area: float
+    iscrowd: int
+    score: float
 
 
 def write_coco(
-    path: Path, classes: Sequence[Category], entries: Callable[[], Iterable[Entry]], opening: bytes = OPENING
+    path: Path, classes: Sequence[Category], entries: Sequence[Entry], opening: bytes = OPENING
 ) -> None:
-    """Stream a COCO file with scores. `entries` is called twice, so they need never all be in memory."""
-    ids = count(1)
-    sections: dict[str, Iterable[list[Record]]] = {
+    """Stream a COCO file with scores."""
+    ids, groups = count(1), [entries[start : start + GROUP] for start in range(0, len(entries), GROUP)]
+    sections: dict[str, Iterable[Sequence[object]]] = {
         "categories": [[{"id": category.id, "name": category.name} for category in classes]],
-        "images": ([_image(entry)] for entry in entries()),
-        "annotations": (annotations(entry, classes, ids) for entry in entries()),
+        "images": (list(map(_image, group)) for group in groups),
+        "annotations": (annotations(group, classes, ids) for group in groups),
     }
     with path.open("wb") as file:
         file.write(opening)
-        for section, groups in sections.items():
+        for section, lines in sections.items():
             file.write(f',\n"{section}":['.encode())
-            for index, records in enumerate(filter(None, groups)):
+            for index, records in enumerate(filter(None, lines)):
                 file.write((b",\n" if index else b"\n") + msgspec.json.encode(records)[1:-1])
             file.write(b"]")
         file.write(b"}\n")
@@ -42,25 +54,21 @@ def is_ours(path: Path) -> bool:
 
 
 def annotations(
-    entry: Entry, classes: Sequence[Category], ids: Iterator[int], digits: int = 2
-) -> list[Record]:
-    """The COCO records of an entry's boxes, numbered from `ids`."""
-    boxes = entry.boxes
-    xywh = np.hstack([boxes.xyxy[:, :2], boxes.xyxy[:, 2:] - boxes.xyxy[:, :2]]).round(digits)
-    return [
-        {
-            "id": next(ids),
-            "image_id": entry.id,
-            "category_id": classes[label].id,
-            "bbox": bbox,
-            "area": round(bbox[2] * bbox[3], digits),
-            "iscrowd": int(crowd),
-            "score": score,
-        }
-        for bbox, label, score, crowd in zip(
-            xywh.tolist(), boxes.labels.tolist(), boxes.scores.tolist(), boxes.crowd.tolist(), strict=True
-        )
-    ]
+    entries: Sequence[Entry], classes: Sequence[Category], ids: Iterator[int]
+) -> list[Annotation]:
+    """The COCO records of the entries' boxes, numbered from `ids`."""
+    boxes = Boxes.join(entry.boxes for entry in entries)
+    xywh = boxes.xywh.round(2)
+    columns = (
+        islice(ids, len(boxes)),
+        chain.from_iterable(repeat(entry.id, len(entry.boxes)) for entry in entries),
+        [classes[label].id for label in boxes.labels.tolist()],
+        zip(*xywh.T.tolist(), strict=True),
+        (xywh[:, 2] * xywh[:, 3]).round(2).tolist(),
+        boxes.crowd.astype(int).tolist(),
+        boxes.scores.tolist(),
+    )
+    return list(map(Annotation, *columns))
 
 
 def complete_ids(given: Sequence[Id | None], reserved: Iterable[Id] = ()) -> list[Id]:

@@ -1,16 +1,16 @@
 """Boxes for images that have not been mined, and the `predict` function."""
 
+import shutil
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from minictl import defaults
+from minictl import defaults, ranks
 from minictl.atomic import replacing
-from minictl.data.boxes import Boxes
 from minictl.data.coco_writer import is_ours, write_coco
 from minictl.data.dataset import Category, Entry
 from minictl.data.folders import inspect_images, list_images, no_readable_image
@@ -20,13 +20,9 @@ from minictl.errors import MinictlError
 from minictl.mining.job import absolute, folders
 from minictl.mining.lesson import read_lesson
 from minictl.mining.recipe import RECIPE
-from minictl.mining.tiles import Pane
+from minictl.mining.scanning import Scanned, scan_images
 from minictl.model_card import Card, read_card
-from minictl.progress import with_progress
 from minictl.run import PathLike, Run
-
-LEAST_SCORE = 0.05
-MOST_BOXES = 300
 
 
 @dataclass(frozen=True)
@@ -44,12 +40,11 @@ class Predictor:
 
     def __init__(self, run: Run, detector: PathLike | None) -> None:
         self.run = run
-        self.broken: dict[str, str] = {}  # by digest: why an image could not be decoded
         self.card: Card | None = None
         self.classes: Sequence[Category]
         self.given: Sequence[Given]
-        if detector != defaults.STARTER and (detector or run.retrained.exists()):
-            self.file = Path(detector or run.retrained).expanduser()
+        if detector != defaults.STARTER and (model := detector or run.latest_model()):
+            self.file = Path(model).expanduser()
             self.card = read_card(self.file)
             self.classes, self.given = self.card.classes, self.card.given
         elif run.prototypes.exists():
@@ -61,41 +56,25 @@ class Predictor:
                 f"{run.folder} holds no detector. Run `minictl mine`, or give --run or --detector."
             )
 
-    def __call__(self, images: Sequence[ImageFile], device: str | None) -> Iterator[tuple[ImageFile, Boxes]]:
-        return self._trained(images, device) if self.card else self._mined(images, device)
+    def __call__(self, images: Sequence[ImageFile], device: str | None, store: Path) -> Scanned:
+        """The boxes so far are kept in the `store` folder, from which a stopped call goes on."""
+        from minictl.evaluation.model_scanner import ModelScanner
+        from minictl.mining.miner import Miner, Search
 
-    def _trained(self, images: Sequence[ImageFile], device: str | None) -> Iterator[tuple[ImageFile, Boxes]]:
-        from minictl.mining.cache import Cache
-        from minictl.mining.candidates import in_pixels
-        from minictl.mining.trained import TrainedEncoder
-        from minictl.mining.views import Viewer
-        from minictl.models.device import choose_device
-        from minictl.models.faster_rcnn import detections
-
-        encoder = TrainedEncoder(self.file, choose_device(device))
-        viewer = Viewer([encoder], Cache(None))
-        viewer.intensities = encoder.card.intensities or intensity_range(images[: RECIPE.fit_images])
-        self.broken = viewer.broken
-        for view in filter(
-            None, with_progress(viewer.views(map(Pane.of_all, images)), "Predicting", len(images))
-        ):
-            boxes = view.outputs["class_boxes"] * max(view.image.size)  # NMS has a least size, in pixels
-            boxes, labels, scores = detections(boxes, view.outputs["class_scores"], LEAST_SCORE, MOST_BOXES)
-            yield view.image, in_pixels(view.pane, boxes / max(view.image.size), labels, scores)
-
-    def _mined(self, images: Sequence[ImageFile], device: str | None) -> Iterator[tuple[ImageFile, Boxes]]:
-        from minictl.mining.miner import Miner
-
+        intensities = (self.card or self.lesson).intensities or intensity_range(images[: RECIPE.fit_images])
+        if self.card:
+            return scan_images(ModelScanner(self.file, device, intensities), images, store)
         with self.run.writing() as record:
             miner = Miner(
-                self.run, replace(record.settings, detector=None, quality=self.lesson.quality), device
+                self.run,
+                replace(record.settings, detector=None, calibrate="before-nms", quality=self.lesson.quality),
+                device,
             )
-            prototypes = miner.load(self.file, self.lesson)
-            miner.viewer.intensities = self.lesson.intensities or intensity_range(images[: RECIPE.fit_images])
-            self.broken = miner.viewer.broken
-            yield from miner.scan(images, prototypes, self.classes)
+            search = Search(miner, self.lesson, miner.read(self.file, self.lesson), intensities)
+            return scan_images(search, images, store)
 
 
+@ranks.led
 def predict(
     images: PathLike | Sequence[PathLike],
     out: PathLike = defaults.PREDICTIONS,
@@ -105,6 +84,8 @@ def predict(
     device: str | None = None,
 ) -> PredictionSummary:
     """Write the boxes that a detector finds in images, with their scores, as COCO JSON.
+
+    After a stop, the same call goes on from the boxes that it had saved beside `out`.
 
     Args:
         images: A folder of images, or several.
@@ -121,18 +102,21 @@ def predict(
     if not (roots := folders(images)):
         raise MinictlError("Give --images, the folder of images to find objects in.")
     predictor, pool = Predictor(folder, detector), inspect_images(list_images(roots))
-    with replacing(target) as (draft,):
-        draft.touch()  # a folder that cannot be written shows now, not after the work
-        began = time.monotonic()
-        found = enumerate(predictor(pool.images, device), 1)
-        entries = [Entry(id, image.name, image.size, boxes) for id, (image, boxes) in found]
-        broken = predictor.broken
-        skipped = pool.skipped | {
-            image.name: broken[image.digest] for image in pool.images if image.digest in broken
-        }
-        if not entries:
-            raise no_readable_image(skipped)
-        write_coco(draft, predictor.classes, lambda: entries)
+    began, store = time.monotonic(), target.with_name(f".{target.name}.parts")
+    scanned = predictor(pool.images, device, store)
+    readable = (image for image in pool.images if image.digest in scanned.found)
+    entries = [
+        Entry(id, image.name, image.size, scanned.found[image.digest]) for id, image in enumerate(readable, 1)
+    ]
+    skipped = pool.skipped | {
+        image.name: scanned.broken[image.digest] for image in pool.images if image.digest not in scanned.found
+    }
+    if entries:
+        with replacing(target) as (draft,):
+            write_coco(draft, predictor.classes, entries)
+    shutil.rmtree(store)
+    if not entries:
+        raise no_readable_image(skipped)
     counts = Counter(label for entry in entries for label in entry.boxes.labels.tolist())
     boxes = {category.name: counts[label] for label, category in enumerate(predictor.classes)}
     seconds = round(time.monotonic() - began, 2)

@@ -182,7 +182,7 @@ def _shot_classes(run: Run) -> list[str]:
 
 def _add_to_report(run: Run, truth: Dataset, source: Source, evaluation: Evaluation) -> None:
     """The report shows the last score of the run's own model. A busy or read-only run goes without."""
-    if not source.model_key or not run.training.exists():
+    if not source.model_key or not run.training().exists():
         return
     with suppress(MinictlError, OSError), run.writing() as record:
         training = read_training(run)

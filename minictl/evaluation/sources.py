@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from logging import getLogger
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from minictl.data.boxes import Boxes
 from minictl.data.coco import read_coco
@@ -91,10 +92,8 @@ def from_run(
         and not detector
         and all(p in answers or listed.get(p) in about.skipped for p in paths.values())
     ):
-        if run.retrained.exists():
-            log.info(
-                f"The run has mined these images. To score its model instead, add --detector {run.retrained}."
-            )
+        if model := run.latest_model():
+            log.info(f"The run has mined these images. To score its model instead, add --detector {model}.")
         covered = {index: answers[path] for index, path in paths.items() if path in answers}
         return Source(
             str(run.candidates), about.lesson.classes, covered, [c.name for c in about.lesson.classes]
@@ -106,9 +105,11 @@ def _predicted(predictor: Predictor, paths: dict[int, Path], device: str | None)
     images, card = inspect_images({path: path.name for path in paths.values()}).images, predictor.card
     log.info(f"Predicting on {len(images):,} image(s) with {predictor.file}.")
     given = given_by_image(predictor.given)
+    with TemporaryDirectory() as store:
+        found = predictor(images, device, Path(store)).found
     answers = {}
-    for image, boxes in predictor(images, device):
-        known = given.get(image.digest, Boxes.of())
+    for image in (image for image in images if image.digest in found):
+        boxes, known = found[image.digest], given.get(image.digest, Boxes.of())
         answers[image.path] = Answer(boxes[~boxes.repeats(known)], image.size, image.orientation, known)
     seen = len({image.digest for image in images}.intersection(card.learnt_from)) if card else 0
     if seen:

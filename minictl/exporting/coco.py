@@ -47,7 +47,9 @@ def write_coco_folder(folder: Path, contents: Contents, base: Path | None, frame
             boxes += [_completed(record, item, entry, ids, base, frame) for record in records]
         for source, group in item.boxes.items():
             if source != "base" or not known:
-                records = annotations(Entry(id, name, None, group), contents.classes, ids)
+                records = msgspec.to_builtins(
+                    annotations([Entry(id, name, None, group)], contents.classes, ids)
+                )
                 boxes += [record | {"segmentation": [], "source": source} for record in records]
     if renamed:
         contents.notes.append(

@@ -1,9 +1,6 @@
 """The `export` function."""
 
-import shutil
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -11,7 +8,7 @@ from typing import Literal
 from filelock import FileLock
 
 from minictl import defaults
-from minictl.atomic import DRAFT_SUFFIX
+from minictl.atomic import new_folder, refuse_filled
 from minictl.errors import MinictlError
 from minictl.exporting.coco import write_coco_folder
 from minictl.exporting.contents import gather
@@ -52,10 +49,7 @@ def export(
     record = folder.record()
     selection = current_selection(folder, record)
     about = selection.result.about
-    if target.exists() and (not target.is_dir() or any(target.iterdir())):
-        raise MinictlError(
-            f"{out} exists, and minictl writes over nothing. Give --out a new or empty folder."
-        )
+    refuse_filled(target)
     if any(target.is_relative_to(Path(root).resolve()) for root in about.roots):
         raise MinictlError(
             f"{out} lies among the images, whose copies would be mined next time. Give another --out."
@@ -65,7 +59,7 @@ def export(
         raise MinictlError(f"{base} has moved or changed since the run was mined. Run `minictl mine` again.")
 
     contents = gather(selection, only_mined)
-    with FileLock(folder.folder / ".export.lock"), _appearing_whole(target) as draft:
+    with FileLock(folder.folder / ".export.lock"), new_folder(target) as draft:
         if format == "coco":
             write_coco_folder(draft, contents, base, record.settings.box_frame)
         else:
@@ -74,17 +68,3 @@ def export(
     for item in contents.items:
         boxes.update({source: len(group) for source, group in item.boxes.items()})
     return ExportSummary(format, len(contents.items), dict(boxes), contents.notes, str(out))
-
-
-@contextmanager
-def _appearing_whole(target: Path) -> Iterator[Path]:
-    draft = target.with_name(f".{target.name}.minictl{DRAFT_SUFFIX}")
-    shutil.rmtree(draft, ignore_errors=True)  # what a kill left
-    draft.mkdir(parents=True)
-    try:
-        yield draft
-        if target.exists():
-            target.rmdir()
-        draft.rename(target)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)

@@ -8,6 +8,7 @@ import safetensors.torch
 import xxhash
 from torch import Tensor
 
+from minictl import ranks
 from minictl.atomic import write_bytes
 
 log = getLogger(__name__)
@@ -26,8 +27,9 @@ class Cache:
         """With no folder, it holds nothing."""
         self.folder, self.room, self._full = folder, 0.0, budget == 0
         if folder:
-            used = sum(entry.stat().st_size for entry in folder.glob("*/*"))
+            used = sum(entry.stat().st_size for entry in folder.glob("*/[!.]*"))  # drafts come and go
             self.room = max(0.0, min(budget - used, shutil.disk_usage(folder.parent).free - KEEP_FREE))
+            self.room /= ranks.count()
 
     def __contains__(self, key: str) -> bool:
         return self.folder is not None and self._path(key).exists()

@@ -15,7 +15,7 @@ from torchvision.ops import batched_nms
 from minictl.data.boxes import Boxes
 from minictl.mining.comining import box_features, calibrate, cosine_similarity
 from minictl.mining.prototypes import Prototypes
-from minictl.mining.recipe import RECIPE
+from minictl.mining.recipe import RECIPE, Recipe
 from minictl.mining.tiles import Pane
 from minictl.mining.views import View
 from minictl.models.geometry import share_inside
@@ -28,24 +28,26 @@ class Detector(Protocol):
         """(P, 4) boxes and (P, C) scores, `co_mined` if the run asks for it, and 0 where there is nothing."""
 
 
-def co_mined(view: View, boxes: Tensor, scores: Tensor, prototypes: Prototypes | None) -> Tensor:
+def co_mined(
+    view: View, boxes: Tensor, scores: Tensor, prototypes: Prototypes | None, recipe: Recipe = RECIPE
+) -> Tensor:
     """(P, C): the scores over the floor, calibrated by the discriminator if there are prototypes."""
     # The floor is on the detector's score: Eq. 4's root would lift the background over it.
-    scores = scores * (scores >= RECIPE.score_floor)
+    scores = scores * (scores >= recipe.score_floor)
     if prototypes:
         live = scores.any(dim=1)
         features = prototypes.whitening(box_features(view.outputs["patches"], boxes[live]))
         cosines = cosine_similarity(features, prototypes.vectors)
-        scores[live] = calibrate(scores[live], RECIPE.least_cosine + (1 - RECIPE.least_cosine) * cosines)
+        scores[live] = calibrate(scores[live], recipe.least_cosine + (1 - recipe.least_cosine) * cosines)
     return scores
 
 
-def find_candidates(pane: Pane, boxes: Tensor, scores: Tensor) -> Boxes:
+def find_candidates(pane: Pane, boxes: Tensor, scores: Tensor, recipe: Recipe = RECIPE) -> Boxes:
     """The candidates Y of one view, best first, in its image's pixels (MINI, Eq. 1). Eq. 5 then cuts them."""
     if not pane.whole:  # what a seam cuts is whole in another pane
         uncut = boxes.new_tensor(pane.clearance(boxes.cpu().numpy())) > RECIPE.seam_margin
         boxes, scores = boxes[uncut], scores[uncut]
-    places, labels, scores = suppress(boxes, scores)
+    places, labels, scores = suppress(boxes, scores, recipe)
     return in_pixels(pane, boxes[places], labels, scores)
 
 
@@ -75,19 +77,19 @@ def resized(boxes: Boxes, factors: Tensor, size: tuple[int, int]) -> Boxes:
     return replace(boxes, xyxy=np.where(on_border, boxes.xyxy, xyxy).round(2)).clipped(*size)
 
 
-def suppress(boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def suppress(boxes: Tensor, scores: Tensor, recipe: Recipe = RECIPE) -> tuple[Tensor, Tensor, Tensor]:
     """NMS by class on the scores above 0. Gives each survivor's place, class and score, best first.
 
     A box inside a better one of its class, or around it, is likely a bad box of that object, and loses score.
     """
     places, labels = scores.nonzero().T
-    kept = batched_nms(boxes[places], scores[places, labels], labels, RECIPE.nms_iou)
+    kept = batched_nms(boxes[places], scores[places, labels], labels, recipe.nms_iou)
     places, labels = places[kept], labels[kept]
     scores = scores[places, labels]
     for label in labels.unique():
         own = (labels == label).nonzero()[:, 0]
-        inside = share_inside(boxes[places[own]], boxes[places[own]]).clamp(max=RECIPE.most_nesting)
+        inside = share_inside(boxes[places[own]], boxes[places[own]]).clamp(max=recipe.most_nesting)
         for nested in (inside, inside.T):
-            scores[own] *= (1 - nested.tril(-1).amax(dim=1)) ** RECIPE.nesting_penalty
+            scores[own] *= (1 - nested.tril(-1).amax(dim=1)) ** recipe.nesting_penalty
     order = scores.argsort(descending=True, stable=True)
     return places[order], labels[order], scores[order]

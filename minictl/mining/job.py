@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from minictl import defaults
+from minictl import defaults, paper
 from minictl.data.coco import read_coco
 from minictl.data.dataset import Category
 from minictl.data.folders import Pool, inspect_images, list_images
@@ -68,6 +68,11 @@ def new_settings(old: Settings, images: PathLike | Sequence[PathLike] | None, **
         given["detector"], base = None, replace(base, detector=None)
     elif given.get("detector"):
         given["detector"] = str(absolute(given["detector"]))
+    if given.get("preset") in ("cpu", "gpu"):  # these hold for one training only
+        given["preset"], base = None, replace(base, preset=None)
+    if base.discriminator == (paper.DISCRIMINATOR if old.preset else defaults.DISCRIMINATOR):
+        by_the_paper = given.get("preset") or base.preset
+        base = replace(base, discriminator=paper.DISCRIMINATOR if by_the_paper else defaults.DISCRIMINATOR)
     settings = override(base, images=[str(root) for root in folders(images)] or None, **given)
     for name, value in asdict(settings).items():
         if old != Settings() and value != getattr(old, name):
@@ -92,6 +97,8 @@ def read_job(run: Run, settings: Settings, *, fresh: bool) -> Job:
     )
     if settings.detector:
         _refuse_other_classes(Path(settings.detector), teacher.classes)
+    elif settings.calibrate == "after-nms":
+        raise MinictlError("--calibrate after-nms is for a trained model. Give --detector, or before-nms.")
     pool = inspect_images(listed)
     if pool.images and not fresh:
         _refuse_unrelated(run, pool)

@@ -16,12 +16,13 @@ from minictl.mining.recipe import RECIPE
 
 
 class Known:
-    def __init__(self, lesson: Lesson, annotations: Labels) -> None:
+    def __init__(self, lesson: Lesson, annotations: Labels, *, across_classes: bool = True) -> None:
+        """Only `across_classes` does a label set aside a candidate of another class."""
         self._base_names = [category.name for category in annotations.classes]
         self._as_novel = places(annotations.classes, lesson.classes)
         self._labels = _by_digest([(listed.image.digest, listed.boxes) for listed in annotations.images])
         self._shots = _by_digest(list(given_by_image(lesson.shots).items()))
-        self._refines = self._coinciding(lesson, annotations)
+        self._refines = self._coinciding(lesson, annotations) | (not across_classes)
         self.set_aside: Counter[str] = Counter()
 
     def labels(self, image: ImageFile) -> Boxes:
@@ -30,13 +31,16 @@ class Known:
     def boxes(self, image: ImageFile) -> Boxes:
         """The objects of the mined classes that the user has boxed in this image."""
         labels = self._labels[image.digest]
+        if not len(labels):
+            return self._shots[image.digest]
         return Boxes.join([self._shots[image.digest], labels[~labels.crowd].relabelled(self._as_novel)])
 
     def news(self, image: ImageFile, candidates: Boxes) -> Boxes:
         """The candidates, less those that are the same box as a shot or a label. Mere overlap is fine."""
         shots, labels = self._shots[image.digest], self._labels[image.digest]
-        is_a_shot = candidates.repeats(shots) | np.any(candidates.iou(shots) >= RECIPE.same_box_iou, axis=1)
-        candidates = candidates[~is_a_shot]
+        if len(shots):
+            on_a_shot = np.any(candidates.iou(shots) >= RECIPE.same_box_iou, axis=1)
+            candidates = candidates[~(candidates.repeats(shots) | on_a_shot)]
         if not len(labels):
             return candidates
         overlaps = candidates.iou(labels)
@@ -63,7 +67,8 @@ class Known:
 
 
 def _by_digest(found: Sequence[tuple[str, Boxes]]) -> dict[str, Boxes]:
-    joined: dict[str, Boxes] = defaultdict(Boxes.of)
+    nothing = Boxes.of()
+    joined: dict[str, Boxes] = defaultdict(lambda: nothing)
     for digest, boxes in found:
         joined[digest] = Boxes.join([joined[digest], boxes]) if digest in joined else boxes
     return joined

@@ -58,8 +58,8 @@ def learn(
     _announce(viewer, [pane for pane, _ in placed], shuffled[:to_mine])
     at_hand = {image.digest for image in reviewed}
     key = fingerprint(
-        [RECIPE, CUE_WEIGHTS, CUE_BIAS, miner.effort],
-        miner.seed,
+        [RECIPE, CUE_WEIGHTS, CUE_BIAS, miner.effort, *filter(None, [miner.settings.preset])],
+        miner.settings.seed,
         viewer.intensities,
         [model.digest for model in miner.models.values()],
         [(pane.image.digest, pane.window) for pane in drawn],
@@ -82,7 +82,7 @@ def learn(
 
     judged, held_out = [(image, decided[image.digest]) for image in reviewed], list[HeldOut]()
     if isinstance(proposer := miner.proposer, Proposer):
-        sample = Sample(views, proposer.class_embedding(), len(shots.classes), miner.seed)
+        sample = Sample(views, proposer.class_embedding(), len(shots.classes), miner.settings.seed)
         objects = [one for view, boxes in shot_views() for one in given_objects(view, boxes, sample.head)]
         words = [category.name for category in shots.classes]
         vectors = viewer.kept(fingerprint(words), proposer, partial(proposer.read_names, words))
@@ -95,14 +95,16 @@ def learn(
     else:
         seen = filter(None, viewer.views(map(Pane.of_all, reviewed)))
         accepted = ((view, decided[view.image.digest].accepted) for view in seen)
-        prototypes, descriptors, fits = for_a_model(views, shot_views(), accepted, len(shots.classes))
+        prototypes, descriptors, fits = for_a_model(
+            views, shot_views(), accepted, len(shots.classes), whitened=not miner.settings.preset
+        )
 
     as_given = np.argsort(np.concatenate([own for _, own in placed]))
     resembles, alike = compare_shots(descriptors.cpu()[as_given], torch.from_numpy(all_shots.labels))
     records = _shot_records(miner, shots, [fits[place] for place in as_given], resembles)
     lesson = Lesson(
         key, list(shots.classes), records, alike, miner.models, viewer.intensities, held_out,
-        quality=miner.quality, tile=tile,
+        quality=miner.settings.quality, tile=tile,
     )  # fmt: skip
     return lesson, prototypes
 

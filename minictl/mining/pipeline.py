@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Sequence
 from logging import getLogger
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from msgspec.structs import asdict, replace
 
-from minictl import defaults
+from minictl import defaults, ranks
 from minictl.atomic import replacing, write_bytes
 from minictl.data.boxes import Boxes
 from minictl.data.coco_writer import complete_ids
@@ -21,11 +21,13 @@ from minictl.mining.known import Known
 from minictl.mining.lesson import Lesson
 from minictl.mining.publishing import publish
 from minictl.mining.recipe import RECIPE, TRAINED_CUTS, Quality
+from minictl.mining.scanning import scan_images
 from minictl.mining.selection import select
 from minictl.mining.store import About, MinedImage, Result, Scan, last_scan_key, write_seen
 from minictl.mining.summary import ClassShots, MiningSummary, PrototypesSummary
+from minictl.paper import PaperPreset, announce_departures
 from minictl.review.decisions import read_review
-from minictl.run import PathLike, Record, Rule, Run, encode_record, package_versions
+from minictl.run import PathLike, Record, Rule, Run, Settings, encode_record, package_versions
 from minictl.viewing.report import shots_report
 
 if TYPE_CHECKING:
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
 log = getLogger(__name__)
 
 
+@ranks.led
 def mine(
     images: PathLike | Sequence[PathLike] | None = None,
     shots: PathLike | None = None,
@@ -42,6 +45,8 @@ def mine(
     prototypes: PathLike | None = None,
     detector: PathLike | None = None,
     co_mining: bool | None = None,
+    calibrate: Literal["before-nms", "after-nms"] | None = None,
+    preset: PaperPreset | None = None,
     run: PathLike = defaults.RUN,
     sample: int | None = None,
     alpha: float | None = None,
@@ -64,8 +69,10 @@ def mine(
         shots: A COCO file with a few example boxes of each class.
         annotations: A COCO file of labels that the images have already. Those objects are not mined.
         prototypes: A file made by `prototypes`, in place of `shots`.
-        detector: A model made by `retrain`, to mine with in place of the starter; or "starter".
+        detector: A model made by `finetune` or `retrain`, to mine with in place of the starter; or "starter".
         co_mining: Whether the discriminator calibrates the detector's scores (Eq. 4). It does by default.
+        calibrate: "before-nms", as MINI does, or for a trained model "after-nms", as PCB does.
+        preset: "paper-voc" or "paper-coco": mine, select and later retrain as the paper does.
         run: The run folder.
         sample: Mine only this many images. The full run reuses the work.
         alpha: Select by MINI's Eq. 5 instead of the default threshold.
@@ -89,7 +96,7 @@ def mine(
         record = Record() if fresh else record
         settings = new_settings(
             record.settings, images, shots=shots, prototypes=prototypes, annotations=annotations,
-            detector=detector, co_mining=co_mining, quality=quality,
+            detector=detector, co_mining=co_mining, calibrate=calibrate, preset=preset, quality=quality,
             box_frame=box_frame, proposer=proposer, discriminator=discriminator, cache_gb=cache_gb, seed=seed,
         )  # fmt: skip
         if not settings.images:
@@ -100,6 +107,7 @@ def mine(
         return _mine(folder, job, rule, sample, device)
 
 
+@ranks.led
 def prototypes(
     images: PathLike | Sequence[PathLike] | None = None,
     shots: PathLike | None = None,
@@ -154,35 +162,43 @@ def prototypes(
 
 def _mine(run: Run, job: Job, rule: Rule, sample: int | None, device: str | None) -> MiningSummary:
     from minictl.mining.learning import learn
-    from minictl.mining.miner import Miner
+    from minictl.mining.miner import Miner, Search
 
     miner = Miner(run, job.settings, device)
+    if job.settings.preset:
+        _announce(job.settings)
     shuffled = job.pool.shuffled(job.settings.seed)
     chosen = shuffled[:sample]
     if isinstance(job.teacher, Lesson):
-        lesson, learnt = job.teacher, miner.load(Path(str(job.settings.prototypes)), job.teacher)
+        lesson, learnt = job.teacher, miner.read(Path(str(job.settings.prototypes)), job.teacher)
     record = _remember(run, job, rule, miner)
     with replacing(run.seen) as (draft,):
         write_seen(draft, shuffled)
     if isinstance(job.teacher, Labels):
-        lesson, learnt = learn(miner, job.teacher, job.review, shuffled, len(chosen))
+        lesson, fitted = learn(miner, job.teacher, job.review, shuffled, len(chosen))
+        learnt = fitted.to_bytes(lesson)
 
-    miner.viewer.intensities = lesson.intensities or intensity_range(shuffled[: RECIPE.fit_images])
-    key = miner.scan_key(lesson)
-    scan = Scan(run, key)
-    distinct = {image.digest: image for image in chosen}
-    to_do = [image for digest, image in distinct.items() if digest not in scan.found]
-    if 0 < len(to_do) < len(distinct):
-        log.info(f"Going on: {len(distinct) - len(to_do):,} of {len(distinct):,} images are done already.")
-    scan.extend(miner.scan(to_do, learnt, lesson.classes, done=len(distinct) - len(to_do)))
-
-    result = _result(job, chosen, lesson, key, scan.found, miner.viewer.broken)
-    if rule.scores and key != last_scan_key(run):
+    search = Search(
+        miner, lesson, learnt, lesson.intensities or intensity_range(shuffled[: RECIPE.fit_images])
+    )
+    scanned = scan_images(search, chosen, run.store)
+    result = _result(job, chosen, lesson, search.key, scanned.found, scanned.broken)
+    if rule.scores and search.key != last_scan_key(run):
         log.warning("The scores have changed their meaning, so the --score that was set by hand is dropped.")
         record = replace(record, rule=replace(rule, scores={}))
-    summary = publish(run, record, select(result, record.rule, read_review(run)), learnt.to_bytes(lesson))
-    scan.drop_others()
-    return dataclasses.replace(summary, encoded=miner.viewer.encoded)
+    summary = publish(run, record, select(result, record.rule, read_review(run)), learnt)
+    Scan(run.store, search.key).drop_others()
+    return dataclasses.replace(summary, encoded=scanned.encoded)
+
+
+def _announce(settings: Settings) -> None:
+    """MoCo v2 comes as a file, and the hub's models by name."""
+    discriminator = "MoCo v2" if Path(settings.discriminator).is_file() else settings.discriminator
+    announce_departures(
+        detector=("a few-shot detector" if settings.detector else "the starter", "a few-shot detector"),
+        co_mining=(settings.calibrate if settings.co_mining else "off", "before-nms"),
+        discriminator=(discriminator, "MoCo v2"),
+    )
 
 
 def _remember(run: Run, job: Job, rule: Rule, miner: "Miner") -> Record:
@@ -193,6 +209,7 @@ def _remember(run: Run, job: Job, rule: Rule, miner: "Miner") -> Record:
         recipe=asdict(RECIPE),
         models=miner.models,
         packages=package_versions(),
+        latest_model=run.record().latest_model,
     )
     write_bytes(run.record_file, encode_record(record))
     return record
@@ -212,7 +229,8 @@ def _result(
     theirs = {listed.image.path: listed.id for listed in job.annotations.images}
     reserved = [entry.id for entry in job.annotations.absent]
     ids = complete_ids([theirs.get(image.path) for image in job.pool.images], reserved)
-    known, wanted = Known(lesson, job.annotations), {image.path for image in chosen if image.digest in found}
+    known = Known(lesson, job.annotations, across_classes=not job.settings.preset)
+    wanted = {image.path for image in chosen if image.digest in found}
     listed = {one.image.digest for one in job.annotations.images}
     images = [
         MinedImage(
@@ -239,6 +257,7 @@ def _result(
         base_classes=list(job.annotations.classes),
         annotations=job.settings.annotations,
         inputs=job.inputs,
+        preset=job.settings.preset,
         default_cut=TRAINED_CUTS[job.settings.co_mining] if job.settings.detector else None,
     )
     return Result(about, images)

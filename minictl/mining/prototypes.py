@@ -40,9 +40,9 @@ class Prototypes:
         )
 
     @classmethod
-    def load(cls, path: Path, device: torch.device) -> "Prototypes":
+    def from_bytes(cls, content: bytes, device: torch.device, source: Path | None = None) -> "Prototypes":
         try:
-            tensors = safetensors.torch.load(path.read_bytes())
+            tensors = safetensors.torch.load(content)
             vectors = tensors.pop("prototypes").to(device)
             parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
             for name, tensor in tensors.items():
@@ -56,5 +56,5 @@ class Prototypes:
             return cls(vectors, head.patch, head, SecondLook(**parts["look"]) if "look" in parts else None)
         except (SafetensorError, KeyError, RuntimeError, TypeError) as error:
             raise MinictlError(
-                f"{path} is damaged: {error}. Make it again with `minictl prototypes`."
+                f"{source} is damaged: {error}. Make it again with `minictl prototypes`."
             ) from None

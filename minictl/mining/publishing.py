@@ -16,8 +16,8 @@ from minictl.errors import MinictlError
 from minictl.hashing import file_digest
 from minictl.mining.job import override
 from minictl.mining.lesson import read_lesson
-from minictl.mining.selection import Selection, describe, select
-from minictl.mining.store import read_result, write_result
+from minictl.mining.selection import Selection, announce_rule, describe, select
+from minictl.mining.store import MinedImage, read_result, write_result
 from minictl.mining.summary import ClassSummary, MiningSummary
 from minictl.review.decisions import read_review
 from minictl.run import PathLike, Record, Rule, Run, encode_record
@@ -70,24 +70,25 @@ def current_selection(run: Run, record: Record) -> Selection:
 
 def publish(run: Run, record: Record, selection: Selection, prototypes: bytes | None = None) -> MiningSummary:
     """Write a selection's files, and with `prototypes` a new result's. None changes before all are whole."""
-    result, summary = selection.result, summarise(run, selection, record.rule)
+    result, summary = selection.result, summarise(run, selection)
     classes = result.about.lesson.classes
+    announce_rule(selection)
     new = (run.prototypes, run.result, run.candidates) if prototypes else ()
     with replacing(*new, run.mined, run.report, run.record_file) as (*drafts, mined, report, record_file):
         if prototypes:
             drafts[0].write_bytes(prototypes)
             write_result(drafts[1], result)
-            write_coco(drafts[2], classes, lambda: (image.entry(image.candidates) for image in result.images))
-        write_coco(mined, classes, lambda: (image.entry(its.mined) for image, its in selection.by_image()))
+            write_coco(drafts[2], classes, [image.entry(image.candidates) for image in result.images])
+        write_coco(mined, classes, list(map(MinedImage.entry, result.images, selection.mined)))
         report.write_bytes(mining_report(selection, summary, read_training(run)).encode())
         record_file.write_bytes(encode_record(record))
     return summary
 
 
-def summarise(run: Run, selection: Selection, rule: Rule) -> MiningSummary:
+def summarise(run: Run, selection: Selection) -> MiningSummary:
     about, labels = selection.result.about, selection.boxes.labels
     lesson = about.lesson
-    reviewed = [its for mined, its in selection.by_image() if mined.image.digest in selection.review]
+    reviewed = list(map(selection.verdicts, selection.reviewed))
     candidates, kept, accepted, rejected = (
         np.bincount(group, minlength=len(lesson.classes)).tolist()
         for group in (
@@ -100,7 +101,7 @@ def summarise(run: Run, selection: Selection, rule: Rule) -> MiningSummary:
     return MiningSummary(
         images=len(selection.result.images),
         pool_size=about.pool_size,
-        rule=describe(rule),
+        rule=describe(selection.rule),
         classes=[
             ClassSummary(
                 name=category.name,

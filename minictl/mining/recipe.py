@@ -76,6 +76,7 @@ class Effort(Struct, frozen=True):
 
 
 RECIPE = Recipe()
+PAPER_RECIPE = Recipe(score_floor=0.05, least_cosine=0, nms_iou=0.5, nesting_penalty=0)
 EFFORTS: dict[Quality, Effort] = {
     "fast": Effort(0.55, 36, 512),
     "balanced": Effort(1, 18, 256),

@@ -2,10 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from minictl import paper
 from minictl.data.boxes import Boxes, Floats
 from minictl.data.dataset import Category
 from minictl.errors import MinictlError, some
@@ -54,51 +58,77 @@ class Selection:
     """A result's candidates in one array, image after image, and which of them a rule keeps."""
 
     result: Result
+    rule: Rule
     review: dict[str, Reviewed]  # by digest
     boxes: Boxes
     starts: NDArray[np.int64]  # (images + 1,) where each image's candidates begin
     open: NDArray[np.bool_]  # not settled by the review
     kept: NDArray[np.bool_]  # of the open ones
+    ranked: list[NDArray[np.int64]]  # by class: the places of the open ones, best first
     thresholds: list[float | None]  # by class; Eq. 5 gives none for a class without candidates
     precisions: list[Estimate | None]  # by class, under --precision
 
-    def by_image(self) -> Iterator[tuple[MinedImage, Verdicts]]:
-        for mined, start, end in zip(self.result.images, self.starts, self.starts[1:], strict=False):
-            kept, reviewed = self.kept[start:end], self.review.get(mined.image.digest, UNREVIEWED)
-            left_out, accepted = mined.candidates[self.open[start:end] & ~kept], reviewed.accepted
-            if len(accepted):  # it may have been made a shot since
-                accepted = accepted[~accepted.repeats(mined.known)]
-            yield mined, Verdicts(mined.candidates[kept], left_out, accepted, reviewed.rejected)
+    def verdicts(self, index: int) -> Verdicts:
+        mined, own = self.result.images[index], slice(*self.starts[index : index + 2])
+        kept, reviewed = self.kept[own], self.review.get(mined.image.digest, UNREVIEWED)
+        left_out, accepted = mined.candidates[self.open[own] & ~kept], reviewed.accepted
+        if len(accepted):  # it may have been made a shot since
+            accepted = accepted[~accepted.repeats(mined.known)]
+        return Verdicts(mined.candidates[kept], left_out, accepted, reviewed.rejected)
 
-    def ranked(self, label: int) -> NDArray[np.int64]:
-        """The places of a class's open candidates, best first."""
-        own = np.flatnonzero((self.boxes.labels == label) & self.open)
-        return own[np.argsort(-self.boxes.scores[own], kind="stable")]
+    def by_image(self) -> Iterator[tuple[MinedImage, Verdicts]]:
+        return ((mined, self.verdicts(index)) for index, mined in enumerate(self.result.images))
+
+    @cached_property
+    def reviewed(self) -> list[int]:
+        """The places of the images that have a decision."""
+        return [index for index, mined in enumerate(self.result.images) if mined.image.digest in self.review]
+
+    @cached_property
+    def mined(self) -> list[Boxes]:
+        """Each image's boxes in mined.json."""
+        places = np.flatnonzero(self.kept)
+        kept = self.boxes[places]
+        mined = [kept[start:end] for start, end in pairwise(places.searchsorted(self.starts).tolist())]
+        for index in self.reviewed:
+            mined[index] = self.verdicts(index).mined
+        return mined
 
     @property
     def key(self) -> str:
         """A hash of the mined boxes."""
-        mined = Boxes.join(verdicts.mined for _, verdicts in self.by_image())
+        mined = Boxes.join(self.mined)
         return fingerprint(mined.xyxy.tobytes(), mined.labels.tobytes())
 
 
 def select(result: Result, rule: Rule, decisions: Sequence[Decision] = ()) -> Selection:
     lesson = result.about.lesson
     _check_names(rule, lesson.classes)
+    if preset := result.about.preset:
+        alpha = paper.ALPHA if rule.alpha is None else rule.alpha
+        rule = replace(rule, alpha=alpha, max_per_class=rule.max_per_class or paper.MOST_A_CLASS[preset])
     review = by_image(decisions, lesson.classes)
     boxes = Boxes.join(mined.candidates for mined in result.images)
     starts = np.cumsum([0, *(len(mined.candidates) for mined in result.images)])
     selection = Selection(
-        result, review, boxes, starts, np.ones(len(boxes), bool), np.zeros(len(boxes), bool), [], []
+        result, rule, review, boxes, starts, np.ones(len(boxes), bool), np.zeros(len(boxes), bool), [], [], []
     )
-    for mined, start, end in zip(result.images, starts, starts[1:], strict=False):
-        if reviewed := review.get(mined.image.digest):
-            selection.open[start:end] = ~reviewed.settles(mined.candidates)
+    for index in selection.reviewed:
+        mined = result.images[index]
+        selection.open[starts[index] : starts[index + 1]] = ~review[mined.image.digest].settles(
+            mined.candidates
+        )
     judged = judged_scores(result, review) if rule.precision else {}
     views = sum(len(levels(mined.image.size, lesson.tile)[0]) for mined in result.images)
+    by_class = np.split(
+        boxes.labels.astype(np.int16).argsort(kind="stable"),  # a radix sort
+        np.bincount(boxes.labels, minlength=len(lesson.classes)).cumsum()[:-1],
+    )
 
     for label, (category, shots) in enumerate(zip(lesson.classes, lesson.shot_counts, strict=True)):
-        ranked, every_score = selection.ranked(label), boxes.scores[boxes.labels == label]
+        every_score = boxes.scores[by_class[label]]
+        ranked = by_class[label][np.argsort(-every_score, kind="stable")]
+        ranked = ranked[selection.open[ranked]]
         scores = boxes.scores[ranked]
         cut, estimate = rule.scores.get(category.name, rule.scores.get("")), None
         if cut is None and rule.precision:
@@ -114,6 +144,7 @@ def select(result: Result, rule: Rule, decisions: Sequence[Decision] = ()) -> Se
             passed = passed[: rule.max_per_class]
             cut = float(boxes.scores[passed[-1]])
         selection.kept[passed] = True
+        selection.ranked.append(ranked)
         selection.thresholds.append(cut)
         selection.precisions.append(estimate)
     return selection
@@ -132,6 +163,13 @@ def describe(rule: Rule) -> str:
     if rule.max_per_class:
         parts.append(f"at most {rule.max_per_class} a class")
     return "; ".join(parts)
+
+
+def announce_rule(selection: Selection) -> None:
+    """Under a paper preset, where the selection is not the paper's."""
+    if preset := selection.result.about.preset:
+        papers = Rule(paper.ALPHA, paper.MOST_A_CLASS[preset])
+        paper.announce_departures(selection_by=(describe(selection.rule), describe(papers)))
 
 
 def _check_names(rule: Rule, classes: Sequence[Category]) -> None:

@@ -25,6 +25,7 @@ from minictl.data.dataset import Category, Entry, Id
 from minictl.data.images import ImageFile
 from minictl.errors import MinictlError
 from minictl.mining.lesson import Lesson
+from minictl.paper import PaperPreset
 from minictl.run import FORMAT, Run, refuse_newer
 
 SECONDS_A_SHARD = 20  # the most scoring that a kill can lose
@@ -44,6 +45,7 @@ class About(Struct, frozen=True):
     annotations: str | None
     default_cut: float | None = None  # where one threshold serves every class
     format: int = FORMAT
+    preset: PaperPreset | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,24 +68,35 @@ class Result:
 
 
 class Scan:
-    """Each image's candidates under one set of prototypes, by digest, saved as they come."""
+    """Each image's boxes under one detector, by digest, saved as they come. Any rank may add shards."""
 
-    def __init__(self, run: Run, key: str) -> None:
-        self.folder = run.store / f"scan-{key}"
-        self.found: dict[str, Boxes] = {}
+    def __init__(self, store: Path, key: str) -> None:
+        self.folder = store / f"scan-{key}"
+        self.folder.mkdir(parents=True, exist_ok=True)
+
+    def digests(self) -> set[str]:
+        """The images that are done. Those of a damaged shard are not."""
+        digests = set()
         for shard in self.folder.glob("*.parquet"):
             try:
-                table = _read(shard)
-                self.found |= zip(table["digest"].to_pylist(), _boxes(table, "candidates"), strict=True)
+                digests.update(_read(shard)["digest"].to_pylist())
             except (OSError, KeyError, ValueError, pa.ArrowException):
-                shard.unlink()  # its images are scanned again
+                shard.unlink()
+        return digests
+
+    def found(self) -> dict[str, Boxes]:
+        return {
+            digest: boxes
+            for table in map(_read, self.folder.glob("*.parquet"))
+            for digest, boxes in zip(table["digest"].to_pylist(), _boxes(table, "candidates"), strict=True)
+        }
 
     def extend(self, scanned: Iterable[tuple[ImageFile, Boxes]]) -> None:
         unsaved: dict[str, Boxes] = {}
         saved_at = time.monotonic()
         try:
             for image, boxes in scanned:
-                self.found[image.digest] = unsaved[image.digest] = boxes
+                unsaved[image.digest] = boxes
                 if time.monotonic() - saved_at > SECONDS_A_SHARD:
                     self._save(unsaved)
                     unsaved, saved_at = {}, time.monotonic()
@@ -141,8 +154,9 @@ def read_result(run: Run) -> Result:
 def last_scan_key(run: Run) -> str | None:
     """Which scan the last finished result came from."""
     try:
-        return read_result(run).about.key
-    except MinictlError:
+        with run.result.open("rb") as file:
+            return msgspec.json.decode(pq.read_schema(file).metadata[b"minictl"], type=About).key
+    except (OSError, KeyError, TypeError, ValueError, pa.ArrowException):
         return None
 
 
@@ -185,4 +199,8 @@ def _boxes(table: pa.Table, name: str) -> list[Boxes]:
     columns = [table[f"{name}_{part}"].combine_chunks() for part in ("xyxy", "labels", "scores", "crowd")]
     xyxy, *rest = (column.values.to_numpy(zero_copy_only=False) for column in columns)
     boxes = Boxes(xyxy.reshape(-1, 4), *rest)
-    return [boxes[start:end] for start, end in pairwise(columns[1].offsets.to_pylist())]
+    nothing = boxes[:0]  # one for all the images that have none
+    return [
+        boxes[start:end] if start < end else nothing
+        for start, end in pairwise(columns[1].offsets.to_pylist())
+    ]

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from minictl.mining.candidates import co_mined
+from minictl.mining.candidates import co_mined, suppress
 from minictl.mining.prototypes import Prototypes
-from minictl.mining.recipe import RECIPE
+from minictl.mining.recipe import Recipe
 from minictl.mining.views import View
 from minictl.model_card import read_card
 from minictl.model_file import load_model
@@ -45,16 +45,21 @@ class TrainedEncoder(Encoder):
 class TrainedDetector:
     columns: Sequence[int]  # where the mined classes stand among the model's
     prototypes: Prototypes | None  # for Eq. 4
+    recipe: Recipe
+    after_nms: bool  # as PCB calibrates (MINI, Appendix E)
 
     def __call__(self, view: View) -> tuple[Tensor, Tensor]:
         """Each class has its own box for a proposal, so each pair of the two gets a row."""
         boxes, scores = (view.outputs[name][:, self.columns] for name in ("class_boxes", "class_scores"))
-        places, labels = (scores >= RECIPE.score_floor).nonzero().T
+        places, labels = (scores >= self.recipe.score_floor).nonzero().T
         boxes, scores = (
             boxes[places, labels],
             one_hot(labels, len(self.columns)) * scores[places, labels, None],
         )
-        return boxes, co_mined(view, boxes, scores, self.prototypes)
+        if self.after_nms:
+            survivors = suppress(boxes, scores, self.recipe)[0]
+            boxes, scores = boxes[survivors], scores[survivors]
+        return boxes, co_mined(view, boxes, scores, self.prototypes, self.recipe)
 
 
 def best_boxes(view: View) -> Tensor:

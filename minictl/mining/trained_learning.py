@@ -22,11 +22,14 @@ def for_a_model(
     shots: Iterable[tuple[View, Boxes]],
     accepted: Iterable[tuple[View, Boxes]],
     classes: int,
+    *,
+    whitened: bool,
 ) -> tuple[Prototypes, Tensor, list[float]]:
     """The prototypes, each shot's feature, and its best IoU with a box of the model."""
     pooled = torch.cat([box_features(view.outputs["patches"], best_boxes(view)[:150]) for view in sample])
     whitening = Whitening(pooled.shape[1]).to(pooled.device)
-    whitening.fit(pooled, RECIPE.ridge)
+    if whitened:
+        whitening.fit(pooled, RECIPE.ridge)
 
     def measured(view: View, boxes: Boxes) -> tuple[Tensor, Tensor, Tensor]:
         corners, labels = in_unit_square(view, boxes), torch.from_numpy(boxes.labels).to(pooled.device)

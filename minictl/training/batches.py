@@ -12,9 +12,10 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from minictl import ranks
 from minictl.data.boxes import Boxes
 from minictl.data.images import read_image
-from minictl.models.faster_rcnn import padded
+from minictl.models.faster_rcnn import STRIDE, padded
 from minictl.models.sources import Source
 from minictl.models.targets import Targets
 from minictl.progress import WORKERS, in_workers
@@ -23,6 +24,7 @@ from minictl.training.presets import Plan
 from minictl.training.sampling import Sampler, repeat_factors
 
 LEAST_VISIBLE = 0.5  # an object that a crop cuts more than this becomes an ignore region
+GPU_BUCKET = 64  # sides are padded to a multiple of it, so that a few compiled shapes serve most steps
 ON_AN_OBJECT = 0.7  # the share of crops that are centred near one
 
 
@@ -36,11 +38,11 @@ class Batch:
 def batches(
     data: TrainingSet, plan: Plan, start: int, per_pass: int, device: torch.device
 ) -> Iterator[list[Batch]]:
-    """For each step from `start`, its batch in passes of at most `per_pass` images."""
+    """For each step from `start`, this rank's share of its batch, in passes of at most `per_pass` images."""
     weights = (
         repeat_factors(data.examples, len(data.classes)) if plan.additions else np.ones(len(data.examples))
     )
-    sampler = Sampler(weights, plan.batch, plan.seed)
+    sampler = Sampler(weights, plan.batch, plan.seed, ranks.rank(), ranks.count())
 
     def view(draw: tuple[int, int]) -> tuple[Tensor, Example]:
         return weak_view(data.examples[draw[1]], plan, data, np.random.default_rng([plan.seed, draw[0]]))
@@ -54,7 +56,7 @@ def batches(
 def first_views(data: TrainingSet, plan: Plan, device: torch.device) -> Tensor:
     """The pixels of up to 32 crops, and few enough for any device."""
     count = int(np.clip(2**21 // (plan.crop or plan.scale.long) ** 2, 2, 32))
-    return next(batches(data, structs.replace(plan, batch=count), 0, count, device))[0].pixels
+    return next(batches(data, structs.replace(plan, batch=count * ranks.count()), 0, count, device))[0].pixels
 
 
 def weak_view(
@@ -96,7 +98,7 @@ def _centre(example: Example, counts: NDArray[np.int64], random: np.random.Gener
 
 
 def _collate(views: Sequence[tuple[Tensor, Example]], device: torch.device) -> Batch:
-    pixels, sizes = padded([pixels for pixels, _ in views])
+    pixels, sizes = padded([pixels for pixels, _ in views], GPU_BUCKET if device.type == "cuda" else STRIDE)
     examples = [example for _, example in views]
 
     def column(arrays: list[NDArray], filler: float) -> Tensor:

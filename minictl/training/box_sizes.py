@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from minictl import ranks
 from minictl.data.box_sizing import enough, size_errors
 from minictl.data.boxes import Boxes
 from minictl.data.images import read_image
@@ -23,7 +24,8 @@ LEAST_SCORE = 0.3
 
 def fit_box_sizes(teacher: FasterRCNN, student: FasterRCNN, data: TrainingSet, scale: Scale) -> None:
     """Measure the teacher's boxes against the shots, and correct both networks."""
-    for label, errors in enumerate(size_errors(_on_the_shots(teacher, data, scale), len(data.classes))):
+    measured = ranks.from_leader(size_errors(_on_the_shots(teacher, data, scale), len(data.classes)))
+    for label, errors in enumerate(measured):
         for network in (teacher, student):
             network.roi_heads.stretch(label, *errors)
 

@@ -8,9 +8,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from minictl.models.architecture import Architecture, Scale
+from minictl.run import ModelName
 from minictl.training.examples import TrainingSet
-
-Preset = Literal["cpu", "gpu", "paper-voc", "paper-coco"]
+from minictl.training.request import Layers, Preset
 
 
 class Plan(Struct, frozen=True):
@@ -50,6 +50,12 @@ PAPER_VOC = Plan(
     drops=(12 / 18, 16 / 18), warm_up=1 / 9, ema=0.999, delta=0.7, additions=False, vary_colour=True,
 )  # fmt: skip
 PAPER_COCO = replace(PAPER_VOC, iterations=160_000, drops=(110 / 160, 145 / 160), ema=0.9996, delta=0.8)
+PAPER_TUNING: dict[tuple[bool, ModelName], dict[int, int]] = {  # steps by shots, on VOC and on COCO
+    (True, "fewshot"): {1: 4000, 2: 8000, 3: 12_000, 5: 20_000, 10: 40_000},
+    (True, "final"): {1: 4000, 2: 8000, 3: 8000, 5: 8000, 10: 12_000},
+    (False, "fewshot"): {10: 160_000, 30: 240_000},
+    (False, "final"): {10: 4000, 30: 8000},
+}
 
 
 class _Budget(Struct, frozen=True):
@@ -64,7 +70,7 @@ class _Budget(Struct, frozen=True):
     learning_rate: float
 
 
-_SMALL = Architecture(
+NARROW = Architecture(
     "resnet18",
     channels=64,
     head_width=256,
@@ -75,20 +81,52 @@ _SMALL = Architecture(
     regions=128,
 )
 _BUDGETS = {
-    "cpu": _Budget(_SMALL, (224, 352), 24, 192, 8, (300, 1400), 8e-4),
+    "cpu": _Budget(NARROW, (224, 352), 24, 192, 8, (300, 1400), 8e-4),
     "gpu": _Budget(
         Architecture(smallest_anchor=16, anchor_iou=0.5), (480, 1024), 40, 512, 16, (600, 30_000), 1.5e-4
     ),
 }
-EPOCHS = 30
+EPOCHS, TUNING_EPOCHS = 30, 60
+TUNING_RATES: dict[ModelName, float] = {"fewshot": 3e-3, "final": 3e-4}
 
 
-def make_plan(preset: Preset, data: TrainingSet, short: int | None = None) -> Plan:
+def make_plan(preset: Preset, model: ModelName, data: TrainingSet, short: int | None = None) -> Plan:
     """The paper's presets are fixed. Ours fit the schedule to the images, and the scale to their boxes."""
     if preset not in _BUDGETS:
-        plan = PAPER_VOC if preset == "paper-voc" else PAPER_COCO
+        plan = _paper_plan(preset == "paper-voc", model, data)
         return replace(plan, scale=Scale(short, short * 5 // 3)) if short else plan
-    budget = _BUDGETS[preset]
+    plan = _fitted_plan(_BUDGETS[preset], data, short)
+    if model == "retrained":
+        return plan
+    if model == "base":
+        return replace(plan, warm_up=0)
+    steps = int(np.clip(round(TUNING_EPOCHS * len(data.examples) / plan.batch, -2), 100, plan.iterations))
+    return replace(plan, warm_up=0, iterations=steps, learning_rate=TUNING_RATES[model])
+
+
+def layers_that_learn(preset: Preset, model: ModelName) -> Layers:
+    if model in ("base", "retrained"):
+        return "all"
+    return "head" if (preset, model) == ("paper-coco", "final") else "outputs"
+
+
+def _paper_plan(voc: bool, model: ModelName, data: TrainingSet) -> Plan:
+    """MINI's Appendix F, and TFA's settings for the stages before it. Only retraining averages weights."""
+    plan = PAPER_VOC if voc else PAPER_COCO
+    if model == "retrained":
+        return plan
+    plan = replace(plan, warm_up=0, ema=0)
+    if model == "base":
+        plan = replace(plan, architecture=Architecture(iou_branch=False))
+        return plan if voc else replace(plan, iterations=110_000, drops=(85 / 110, 100 / 110))
+    by_shots, shots = PAPER_TUNING[voc, model], data.counts[data.novel].max()
+    return replace(
+        plan, architecture=replace(plan.architecture, iou_branch=model == "final"), learning_rate=0.001,
+        ramp=1, iterations=by_shots[min(by_shots, key=lambda count: abs(count - shots))], drops=(0.9,),
+    )  # fmt: skip
+
+
+def _fitted_plan(budget: _Budget, data: TrainingSet, short: int | None) -> Plan:
     objects = [example.objects for example in data.examples]
     # In units of the short side of each box's image.
     sides = np.concatenate(

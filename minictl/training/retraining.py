@@ -1,55 +1,30 @@
 """The `retrain` function. torch is imported only once the input has passed its checks."""
 
-from typing import Annotated
-
-from msgspec import Meta, Struct
-
-from minictl import defaults
+from minictl import defaults, ranks
 from minictl.errors import MinictlError
-from minictl.mining.job import absolute, name_or_path, override
-from minictl.mining.publishing import current_selection
+from minictl.mining.publishing import current_selection, publish
 from minictl.models.architecture import Backbone, Classifier
 from minictl.run import PathLike, Run
 from minictl.training.examples import training_set
-from minictl.training.presets import Preset
+from minictl.training.request import Mingling, Preset, Request
 from minictl.training.summary import TrainingSummary
 
 
-class Request(Struct, frozen=True):
-    """The options of `retrain`, checked."""
-
-    online: bool = True
-    shots_only: bool = False
-    preset: Preset | None = None
-    iterations: Annotated[int, Meta(ge=1, le=10**8)] | None = None
-    backbone: Backbone | None = None
-    backbone_weights: str | None = None
-    init: str | None = None
-    classifier: Classifier | None = None
-    scale: Annotated[int, Meta(ge=64, le=4096)] | None = None
-    batch: Annotated[int, Meta(ge=1, le=4096)] | None = None
-    learning_rate: Annotated[float, Meta(gt=0, le=1e6)] | None = None
-    vary_colour: bool | None = None
-    images_per_pass: Annotated[int, Meta(ge=1)] | None = None
-    device: str | None = None
-    seed: Annotated[int, Meta(ge=0, lt=2**32)] = 0
-
-    @property
-    def mode(self) -> str:
-        return "shots only" if self.shots_only else "online" if self.online else "offline"
-
-
+@ranks.led
 def retrain(
     *,
     run: PathLike = defaults.RUN,
     online: bool = True,
     shots_only: bool = False,
+    mingle: Mingling = "both",
     preset: Preset | None = None,
     iterations: int | None = None,
     backbone: Backbone | None = None,
     backbone_weights: PathLike | None = None,
     init: PathLike | None = None,
+    narrow: bool = False,
     classifier: Classifier | None = None,
+    iou_branch: bool | None = None,
     scale: int | None = None,
     batch: int | None = None,
     learning_rate: float | None = None,
@@ -66,12 +41,17 @@ def retrain(
         run: The run folder.
         online: Let a teacher mine further boxes during training (MINI, Eq. 6 and 7).
         shots_only: Leave all mined boxes out, as a baseline.
-        preset: "cpu", "gpu", "paper-voc" or "paper-coco". By default the device chooses.
+        mingle: Where the offline boxes enter Eq. 6: as the teacher's "proposals", in its last "nms", in
+            "both" or in "none".
+        preset: "cpu", "gpu", "paper-voc" or "paper-coco". By default the run's, else the device chooses.
         iterations: The number of steps.
         backbone: "resnet18", "resnet50" or "resnet101".
         backbone_weights: An ImageNet ResNet, by hub name, folder or file.
-        init: A minictl model or a torchvision Faster R-CNN checkpoint to start from.
+        init: A minictl model or a torchvision Faster R-CNN checkpoint to start from. By default the run's
+            few-shot model, if there is one and no backbone is named.
+        narrow: Use the "cpu" preset's narrow FPN and heads in any preset.
         classifier: "plain" or "cosine".
+        iou_branch: Whether the model predicts the IoU of its boxes (Eq. 7 and 8).
         scale: The short side of the images, in pixels, as the model sees them.
         batch: Images in a step.
         learning_rate: At its peak.
@@ -83,26 +63,32 @@ def retrain(
     Raises:
         MinictlError: The input cannot be used, the GPU is out of memory, or training collapsed.
     """
-    request = override(
-        Request(), online=online, shots_only=shots_only, preset=preset, iterations=iterations,
-        backbone=backbone, backbone_weights=name_or_path(backbone_weights),
-        init=init and str(absolute(init)), classifier=classifier, scale=scale, batch=batch,
-        learning_rate=learning_rate, vary_colour=vary_colour, images_per_pass=images_per_pass,
-        device=device, seed=seed,
-    )  # fmt: skip
-    if init and backbone_weights:
-        raise MinictlError("Give --init or --backbone-weights, not both: a detector has its own backbone.")
     folder = Run(run)
     with folder.writing() as record:
+        settings, fewshot = record.settings, folder.model("fewshot")
+        if not (init or backbone or backbone_weights or narrow):
+            init = (settings.preset and settings.detector) or (fewshot if fewshot.exists() else None)
+        request = Request.of(
+            "retrained", online=online, shots_only=shots_only, mingle=mingle, iterations=iterations,
+            preset=preset or settings.preset, backbone=backbone, backbone_weights=backbone_weights,
+            init=init, narrow=narrow, classifier=classifier, iou_branch=iou_branch, scale=scale, batch=batch,
+            learning_rate=learning_rate, vary_colour=vary_colour, images_per_pass=images_per_pass,
+            device=device, seed=seed,
+        )  # fmt: skip
+        if mingle != "both" and not (request.mode == "online" and request.by_the_paper):
+            raise MinictlError(
+                "--mingle takes the paper's online mining apart. Give --online and a paper preset."
+            )
         selection = current_selection(folder, record)
-        about = selection.result.about
-        data = training_set(selection, shots_only=shots_only, careful=not str(preset).startswith("paper"))
+        data = training_set(selection, shots_only=shots_only, careful=not request.by_the_paper)
         if not any(len(example.objects) for example in data.examples):
             raise MinictlError(
-                f"{folder.folder} has no box to learn from in {', '.join(about.roots)}. "
+                f"{folder.folder} has no box to learn from in {', '.join(selection.result.about.roots)}. "
                 "Mine with --shots, or lower the threshold."
             )
 
-        from minictl.training.trainer import Trainer
+        from minictl.training.course import make_model
 
-        return Trainer(folder, request, data).run(record, selection)
+        return make_model(
+            folder, request, data, selection.key, lambda: publish(folder, folder.record(), selection)
+        )

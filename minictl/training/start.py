@@ -1,6 +1,7 @@
 """What training starts from: an ImageNet backbone, one of our models, or a torchvision detector."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from minictl.models.faster_rcnn import FasterRCNN
 from minictl.models.resnet import load_whole, resnet_state, which_resnet
 from minictl.models.weights import find_file, read_checkpoint
 
-PREDICTOR = "roi_heads.box_predictor."
+PREDICTOR, IOU_BRANCH = "roi_heads.box_predictor.", "roi_heads.iou_head."
 
 
 @dataclass(frozen=True)
@@ -45,34 +46,35 @@ def from_backbone(architecture: Architecture, classes: int, weights: str | None,
     return Start(model, name, found.digest)
 
 
+def our_card(path: Path) -> Card | None:
+    """None for a checkpoint that is not minictl's."""
+    with suppress(MinictlError):
+        return read_card(path)
+    return None
+
+
 def from_detector(path: Path, architecture: Architecture, classes: Sequence[Category], asked: bool) -> Start:
-    """The file decides the architecture. Classes that it knows by name keep their rows."""
-    try:
-        card: Card | None = read_card(path)
-    except MinictlError:
-        card = None
+    """TFA's head surgery: the background and the classes that the file knows by name keep their rows."""
+    card = our_card(path)
     state = load_model(path)[0].state_dict() if card else read_checkpoint(path)
     backbone = _agreed(which_resnet(state, "backbone.body."), architecture.backbone if asked else None, path)
-    stock = replace(
-        architecture, backbone=backbone, channels=256, head_width=1024, smallest_anchor=32, samples=2
-    )
-    model = FasterRCNN(card.architecture if card else stock, len(classes))
+    if not card:
+        architecture = replace(architecture, channels=256, head_width=1024, smallest_anchor=32, samples=2)
+    model = FasterRCNN(replace(architecture, backbone=backbone), len(classes))
 
     # The output layers are made anew, and so is an IoU branch where the file has none.
-    fresh = {
-        name: tensor
-        for name, tensor in model.state_dict().items()
-        if name.startswith(PREDICTOR) or (".iou_head." in name and not card)
-    }
+    keeps_branch = card and card.architecture.iou_branch and architecture.iou_branch
+    anew = (PREDICTOR,) if keeps_branch else (PREDICTOR, IOU_BRANCH)
+    fresh = {name: tensor for name, tensor in model.state_dict().items() if name.startswith(anew)}
     if card:
         rows = torch.tensor(
             [0, *(place + 1 if place >= 0 else -1 for place in places(classes, card.classes))]
         )
-        for name in (name for name in fresh if name.startswith(PREDICTOR)):
+        for name in (name for name in fresh if name.startswith(PREDICTOR) and name in state):
             old, new = state[name].view(1 + len(card.classes), -1), fresh[name].view(len(rows), -1)
             new[rows >= 0] = old[rows[rows >= 0]]
     trunk = {
-        name: tensor for name, tensor in state.items() if not name.startswith((PREDICTOR, "roi_heads.mask_"))
+        name: tensor for name, tensor in state.items() if not name.startswith((*anew, "roi_heads.mask_"))
     }
     load_whole(model, trunk | fresh, path, "a Faster R-CNN like torchvision's fasterrcnn_resnet50_fpn")
     return Start(model, str(path), file_digest(path), card)

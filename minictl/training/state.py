@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from minictl.atomic import write_bytes
 from minictl.training.history import Window
 from minictl.training.presets import Plan
+from minictl.training.sharing import Sharing
 
 
 class State:
@@ -30,10 +31,11 @@ class State:
             {"params": self.parameters[pretrained:], "share": 1},
         ]
         self.optimiser = (
-            torch.optim.SGD(groups, momentum=0.9, weight_decay=plan.weight_decay)
+            torch.optim.SGD(groups, momentum=0.9, weight_decay=plan.weight_decay, fused=True)
             if plan.optimiser == "SGD"
             else torch.optim.AdamW(groups, weight_decay=plan.weight_decay, fused=True)
         )
+        self.sharing = Sharing(student, self.teacher, self.parameters[0].device)
         self._networks = nn.ModuleDict({"student": self.student, "teacher": self.teacher})
 
     @property

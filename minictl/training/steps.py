@@ -1,9 +1,9 @@
-"""What one pass of retraining teaches the student."""
+"""What one pass teaches the student."""
 
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from minictl.models.faster_rcnn import FasterRCNN
 from minictl.models.geometry import clip
@@ -12,6 +12,7 @@ from minictl.models.targets import Targets
 from minictl.training.batches import Batch
 from minictl.training.loop import Figures
 from minictl.training.presets import Plan
+from minictl.training.request import Mingling
 from minictl.training.strong_view import StrongView
 from minictl.training.teacher import mine_online
 
@@ -21,17 +22,23 @@ COUNTED = {"labels": Source.LABEL, "offline": Source.OFFLINE, "online": Source.O
 
 
 @dataclass(frozen=True)
-class RetrainingStep:
-    student: FasterRCNN
+class DetectorStep:
+    student: nn.Module  # a `FasterRCNN`, perhaps shared among ranks
     teacher: FasterRCNN | None  # None for an offline step
     novel: Tensor  # (C,)
     plan: Plan
+    mingling: Mingling = "both"
 
     def __call__(self, batch: Batch) -> tuple[Figures, Figures]:
         targets, pixels = batch.targets, batch.pixels
         if self.teacher:
             targets = mine_online(
-                self.teacher, batch, self.novel, self.plan.delta, weighed=self.plan.additions
+                self.teacher,
+                batch,
+                self.novel,
+                self.plan.delta,
+                weighed=self.plan.additions,
+                mingling=self.mingling,
             )
         if self.teacher or self.plan.additions:  # the paper has the strong view in its online stage only
             pixels = StrongView(self.plan)(pixels)

@@ -1,4 +1,4 @@
-"""What `retrain` returns, and what the run keeps of it for the report."""
+"""What a training returns, and what the run keeps of it for the report."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from minictl.atomic import write_bytes
-from minictl.run import FORMAT, Run
+from minictl.run import FORMAT, ModelName, Run
 from minictl.training.history import Window
 
 
@@ -22,7 +22,7 @@ class ClassBoxes:
 
 @dataclass(frozen=True)
 class TrainingSummary:
-    mode: str  # "online", "offline" or "shots only"
+    mode: str  # "online", "offline", "shots only", or the stage
     preset: str
     backbone: str
     images: int
@@ -34,7 +34,7 @@ class TrainingSummary:
     peak_gpu_gb: float | None
     model_file: str
     logs: str
-    report: str
+    report: str | None  # it shows the retraining alone
 
 
 class Tested(Struct, frozen=True):
@@ -58,11 +58,11 @@ class Training(Struct, frozen=True):
     format: int = FORMAT
 
 
-def read_training(run: Run) -> Training | None:
+def read_training(run: Run, model: ModelName = "retrained") -> Training | None:
     with suppress(OSError, msgspec.DecodeError):
-        return msgspec.json.decode(run.training.read_bytes(), type=Training)
+        return msgspec.json.decode(run.training(model).read_bytes(), type=Training)
     return None
 
 
-def write_training(run: Run, training: Training) -> None:
-    write_bytes(run.training, msgspec.json.encode(training))
+def write_training(run: Run, training: Training, model: ModelName = "retrained") -> None:
+    write_bytes(run.training(model), msgspec.json.encode(training))

@@ -15,6 +15,7 @@ from minictl.models.sources import Source
 from minictl.models.targets import Targets
 from minictl.training.batches import Batch
 from minictl.training.examples import SAME_BOX_IOU
+from minictl.training.request import Mingling
 
 MOST_BOXES = 200
 SURE = 0.8  # a teacher's score, which Eq. 7 keeps under 1
@@ -29,15 +30,26 @@ def update_ema(teacher: nn.Module, student: nn.Module, rate: float) -> None:
     torch._foreach_lerp_([slow for slow, _ in pairs], [fast for _, fast in pairs], 1 - rate)
 
 
-def mine_online(teacher: FasterRCNN, batch: Batch, novel: Tensor, delta: float, *, weighed: bool) -> Targets:
+def mine_online(
+    teacher: FasterRCNN,
+    batch: Batch,
+    novel: Tensor,
+    delta: float,
+    *,
+    weighed: bool,
+    mingling: Mingling = "both",
+) -> Targets:
     """The batch's targets with the teacher's boxes of the (C,) `novel` classes mingled in (MINI, Eq. 6).
 
-    The offline boxes enter twice: here as proposals, and in `mingle`. If they are `weighed`, boxes of both
-    kinds are taught only with the `joint_trust` of the teacher and the miner.
+    The offline boxes enter twice: here as proposals, and in `mingle`; `mingling` can leave either out.
+    If they are `weighed`, boxes of both kinds are taught only with the `joint_trust` of teacher and miner.
     """
     targets = batch.targets
     offline = targets.sources == Source.OFFLINE
-    proposed, class_scores = teacher.score(batch.pixels, batch.sizes, targets.boxes * offline[..., None])
+    extra = targets.boxes * offline[..., None] if mingling in ("both", "proposals") else None
+    proposed, class_scores = teacher.score(batch.pixels, batch.sizes, extra)
+    if mingling not in ("both", "nms"):
+        targets = replace(targets, sources=targets.sources.masked_fill(offline, Source.PADDING))
     found = [detections(*one, delta, MOST_BOXES) for one in zip(proposed, class_scores * novel, strict=True)]
     boxes, labels, scores = (
         pad_sequence(list(column), batch_first=True) for column in zip(*found, strict=True)

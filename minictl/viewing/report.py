@@ -56,7 +56,7 @@ def mining_report(selection: Selection, summary: MiningSummary, training: Traini
     size = max(3, min(ROW, 120 // len(summary.classes)))
     rows, histograms = [], []
     for label, threshold in enumerate(selection.thresholds):
-        ranked = selection.ranked(label)
+        ranked = selection.ranked[label]
         kept, left_out = ranked[selection.kept[ranked]], ranked[~selection.kept[ranked]]
         rows.append(_rows(kept, left_out, size))
         histograms.append(
@@ -128,7 +128,7 @@ def _crops(selection: Selection, places: Sequence[int]) -> dict[int, Crop]:
 
 def _scenes(selection: Selection) -> list[Scene]:
     """A few whole images, the only place where a missed object shows."""
-    images = [(mined, verdicts.mined) for mined, verdicts in selection.by_image()]
+    images = list(zip(selection.result.images, selection.mined, strict=True))
     images = [(mined, kept) for mined, kept in images if len(kept)] or images
     scenes = []
     for mined, kept in (images[index] for index in _spread(len(images), SCENES)):

@@ -141,9 +141,7 @@ def test_what_is_written_is_read_back(tmp_path_factory, rows, name):
         tmp_path_factory.getbasetemp() / "round.json",
         [[x, y, x + w, y + h] for x, y, w, h in rows],
     )
-    write_coco(
-        path, [Category("c", "coin")], lambda: [Entry(0, name, (9, 8), Boxes.of(corners, [0] * len(rows)))]
-    )
+    write_coco(path, [Category("c", "coin")], [Entry(0, name, (9, 8), Boxes.of(corners, [0] * len(rows)))])
     (entry,) = read_coco(path).entries
     assert (entry.id, entry.name, entry.size) == (0, name, (9, 8))
     assert entry.boxes.xyxy.ravel().tolist() == pytest.approx([value for box in corners for value in box])

@@ -15,7 +15,7 @@ from scenes import CLASSES, boxes_in, coco, load, save
 
 
 def look_of(run):
-    return Prototypes.load(run / "prototypes.safetensors", torch.device("cpu")).look
+    return Prototypes.from_bytes((run / "prototypes.safetensors").read_bytes(), torch.device("cpu")).look
 
 
 def median_side(run, name):

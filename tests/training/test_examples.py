@@ -89,9 +89,9 @@ def test_smaller_objects_get_a_larger_scale(mined):
     tiny = replace(
         data, examples=[replace(e, boxes=replace(e.boxes, xyxy=e.boxes.xyxy / 4)) for e in data.examples]
     )
-    plan = make_plan("gpu", data)
+    plan = make_plan("gpu", "retrained", data)
     assert plan.architecture.backbone == "resnet101"
-    assert plan.scale.short < make_plan("gpu", tiny).scale.short
+    assert plan.scale.short < make_plan("gpu", "retrained", tiny).scale.short
 
 
 def test_small_objects_in_large_images_are_not_shrunk_away(run):
@@ -99,5 +99,5 @@ def test_small_objects_in_large_images_are_not_shrunk_away(run):
     large = replace(
         data, examples=[replace(e, image=replace(e.image, size=(6000, 4000))) for e in data.examples]
     )
-    shrinking = make_plan("cpu", large).scale.short / 4000
+    shrinking = make_plan("cpu", "retrained", large).scale.short / 4000
     assert 11 < 55 * shrinking < 16  # a coin's side

@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 import minictl
 from minictl import MinictlError
 from minictl.run import Run
-from minictl.training.steps import RetrainingStep
+from minictl.training.steps import DetectorStep
 from minictl.training.summary import read_training
 from scenes import coco, save
 
@@ -105,13 +105,13 @@ def test_an_earlier_model_is_kept_and_the_warm_up_is_shared(run, caplog):
 
 
 def failing_from(call, monkeypatch, fault):
-    calls, step = iter(range(1000)), RetrainingStep.__call__
+    calls, step = iter(range(1000)), DetectorStep.__call__
 
     def faulty(self, batch):
         losses, counts = step(self, batch)
         return (fault(losses) if next(calls) >= call else losses), counts
 
-    monkeypatch.setattr(RetrainingStep, "__call__", faulty)
+    monkeypatch.setattr(DetectorStep, "__call__", faulty)
 
 
 def test_a_nan_stops_the_run_with_the_last_good_model(run, monkeypatch):
@@ -158,14 +158,14 @@ class NewTensors(TorchFunctionMode):
 
 
 def test_the_papers_preset_adds_up_passes_and_makes_no_tensor_on_a_fixed_device(run, monkeypatch):
-    step, sizes, made = RetrainingStep.__call__, [], NewTensors()
+    step, sizes, made = DetectorStep.__call__, [], NewTensors()
 
     def watched(self, batch):
         sizes.append(len(batch.pixels))
         with made:
             return step(self, batch)
 
-    monkeypatch.setattr(RetrainingStep, "__call__", watched)
+    monkeypatch.setattr(DetectorStep, "__call__", watched)
     options = {"backbone": "resnet18", "scale": 64, "iterations": 1, "batch": 3, "images_per_pass": 2}
     summary = minictl.retrain(run=run, preset="paper-voc", device="cpu", **options)
     assert sizes[-2:] == [2, 1]

@@ -1,0 +1,1 @@
+"""Few-shot benchmarks from labelled datasets."""
