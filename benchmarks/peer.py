@@ -61,5 +61,5 @@ class Peer:
             kept = batched_nms(boxes, scores, labels, 0.5)[:MOST_BOXES]
             found = in_pixels(view.pane, boxes[kept], labels[kept], scores[kept])
             entries.append(Entry(id, view.image.name, view.image.size, found))
-        write_coco(out, shots.classes, lambda: entries)
+        write_coco(out, shots.classes, entries)
         return out

@@ -8,8 +8,12 @@ import shutil
 import subprocess
 import sys
 import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
+from multiprocessing import get_context
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 COMMAND = str(Path(sys.executable).with_name("minictl"))
@@ -50,12 +54,31 @@ def shots_file(folder: Path, draw: str, work: Path) -> Path:
 
 def minictl(*arguments: object) -> tuple[dict[str, Any], float]:
     """The command's JSON summary, and the seconds that it took."""
-    command = [COMMAND, *map(str, arguments), "--json"]
+    return measured(*arguments)[:2]
+
+
+def measured(*arguments: object) -> tuple[dict[str, Any], float, float]:
+    """As `minictl`, with the peak of its memory in GB."""
+    command, start = [COMMAND, *map(str, arguments), "--json"], time.perf_counter()
+    with TemporaryFile("w+") as out, TemporaryFile("w+") as errors:
+        _, status, usage = os.wait4(subprocess.Popen(command, stdout=out, stderr=errors).pid, 0)
+        taken = time.perf_counter() - start
+        out.seek(0), errors.seek(0)
+        if status:
+            sys.exit(f"{' '.join(command)}\n{errors.read()}")
+        return json.load(out), taken, usage.ru_maxrss / 1e6
+
+
+def seconds(work: Callable[[], object]) -> float:
     start = time.perf_counter()
-    done = subprocess.run(command, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(f"{' '.join(command)}\n{done.stderr}")
-    return json.loads(done.stdout), time.perf_counter() - start
+    work()
+    return time.perf_counter() - start
+
+
+def apart(function: Callable[..., Any], *arguments: object) -> Any:
+    """In a new process, so that neither side of a race inherits the other's memory, or its settings."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
 
 
 def print_row(*cells: object) -> None:
@@ -74,5 +97,7 @@ def print_header(*names: str) -> None:
 
 
 def print_machine() -> None:
-    packages = ", ".join(f"{name} {version(name)}" for name in ("minictl", "torch", "transformers"))
+    packages = ", ".join(
+        f"{name} {version(name)}" for name in ("minictl", "torch", "torchvision", "transformers")
+    )
     print(f"\n{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, {packages}")

@@ -1,81 +1,49 @@
-"""Speed: the commands from a cold start, and the networks beside stock transformers.
+"""Speed and scale, each beside its baseline in the same run.
 
-python benchmarks/speed.py SETS --work WORK --only aquarium
+python benchmarks/speed.py SETS --work WORK                  # all that a CPU can show
+python benchmarks/speed.py SETS --work WORK --parts gpu      # the GPU's rows, from the first set
 
-Run it on an idle machine, with the models downloaded. It deletes its own earlier run in `--work`.
+Run it on an idle machine, with the models downloaded. It replaces its own folder `speed` in `--work`.
+`--parts gpu --device cpu --trial` goes through the GPU's code on tiny inputs, which measures nothing.
 """
 
 import shutil
-import subprocess
-import time
-from collections.abc import Callable
-from functools import partial
-from pathlib import Path
 
-import torch
-import transformers
-from PIL import Image
+import commands
+import races
+import scale
+from sets import command_line, find_sets, print_header, print_machine
 
-import minictl as api
-from minictl import defaults
-from sets import COMMAND, command_line, find_sets, minictl, print_header, print_machine, print_row
-
-STOCK_IMAGES = 12
-
-
-def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
-
-
-@torch.no_grad()
-def stock_seconds_an_image(files: list[Path]) -> float:
-    """The same two networks, at the same sizes, as their model cards run them."""
-    processor = transformers.OwlViTProcessor.from_pretrained(defaults.PROPOSER)
-    proposer = transformers.OwlViTForObjectDetection.from_pretrained(defaults.PROPOSER)
-    sized = {"size": {"height": 448, "width": 448}, "do_center_crop": False}
-    resizer = transformers.AutoImageProcessor.from_pretrained(defaults.DISCRIMINATOR, **sized)
-    discriminator = transformers.AutoModel.from_pretrained(defaults.DISCRIMINATOR)
-
-    def look(file: Path) -> None:
-        image = Image.open(file).convert("RGB")
-        proposer(**processor(text=[["an object"]], images=image, return_tensors="pt"))
-        discriminator(**resizer(images=image, return_tensors="pt"))
-
-    look(files[0])
-    return seconds(lambda: list(map(look, files))) / len(files)
+PARTS = ("fast", "step", "files", "memory", "commands", "browse", "gpu")
 
 
 def main() -> None:
-    options = command_line(__doc__).parse_args()
-    print_header("set", "work", "seconds")
-    for folder in find_sets(options):
-        run, files = options.work / f"{folder.name}-speed", sorted((folder / "test").iterdir())
-        shutil.rmtree(run, ignore_errors=True)
+    parser = command_line(__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS[:-1])
+    parser.add_argument("--device", default="cuda", help="of the GPU's rows")
+    parser.add_argument("--trial", action="store_true")
+    options = parser.parse_args()
+    sets, work, parts = find_sets(options), options.work.absolute() / "speed", set(options.parts)
+    shutil.rmtree(work, ignore_errors=True)
+    work.mkdir(parents=True)
 
-        def report(work: str, taken: float, name: str = folder.name) -> None:
-            print_row(name, work, f"{taken:.2f}")
-
-        help_command = [COMMAND, "--help"]
-        report("`--help`", seconds(partial(subprocess.run, help_command, capture_output=True)))
-        summary, first = minictl(
-            "mine", "--run", run, "--images", folder / "test", "--shots", folder / "shots_5.json"
-        )
-        report(f"first `mine`, {summary['encoded']} images with the shots'", first)
-        for shots in ("shots_1.json", "shots_10.json"):
-            again, taken = minictl("mine", "--run", run, "--shots", folder / shots)
-            report(f"`mine` with {shots}, {again['encoded']} new images", taken)
-        report("`threshold`", minictl("threshold", "--run", run, "--alpha", 1)[1])
-        report("`eval`", minictl("eval", "--run", run, "--truth", folder / "test.json")[1])
-        report("`export`", minictl("export", "--run", run, "--out", run / "export")[1])
-        report(
-            "`minictl.mine` with shots_5.json, cached",
-            seconds(partial(api.mine, shots=folder / "shots_5.json", run=run)),
-        )
-        report("`minictl.threshold`", seconds(partial(api.threshold, run=run)))
-        report("an image: first `mine`, start-up included", first / summary["encoded"])
-        report("an image: stock transformers, networks only", stock_seconds_an_image(files[:STOCK_IMAGES]))
+    if parts & {"fast", "step", "gpu", "files"}:
+        print_header("work", "baseline", "its seconds", "minictl's", "ratio", "start-up: its", "minictl's")
+    if "fast" in parts:
+        races.fast_mining(sets, work)
+    if "step" in parts:
+        races.cpu_step(sets, work)
+    if "gpu" in parts:
+        races.on_a_gpu(sets[0], work, options.device, options.trial)
+    if "files" in parts:
+        scale.evaluation(work)
+        scale.thresholding(sets[0], work)
+    if "memory" in parts:
+        scale.memory(sets[0], work)
+    if "commands" in parts:
+        commands.every_command(sets[0], work)
+    if "browse" in parts:
+        commands.browsing(sets[0], work)
     print_machine()
 
 

@@ -85,3 +85,23 @@ def boxes_in(path):
     return sorted(
         (images[a["image_id"]], names[a["category_id"]], a["bbox"]) for a in document["annotations"]
     )
+
+
+def write_devkit(devkit, names):
+    """VOC2007's layout: four scenes to train on and one to test, whose first box is `difficult`."""
+    year = devkit / "VOC2007"
+    objects = write_scenes(year / "JPEGImages", range(5))
+    for folder in ("Annotations", "ImageSets/Main"):
+        (year / folder).mkdir(parents=True)
+    (year / "ImageSets/Main/trainval.txt").write_text("0\n1\n2\n3\n")
+    (year / "ImageSets/Main/test.txt").write_text("4\n")
+    for number, own in enumerate(objects.values()):
+        boxes = "".join(
+            f"<object><name>{names[kind]}</name><difficult>{int((number, place) == (4, 0))}</difficult>"
+            f"<bndbox><xmin>{x + 1}</xmin><ymin>{y + 1}</ymin><xmax>{x + w}</xmax><ymax>{y + h}</ymax>"
+            "</bndbox></object>"
+            for place, (kind, (x, y, w, h)) in enumerate(own)
+        )
+        size = "<size><width>{}</width><height>{}</height></size>".format(*SIZE)
+        (year / f"Annotations/{number}.xml").write_text(f"<annotation>{size}{boxes}</annotation>")
+    return objects

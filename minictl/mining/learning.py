@@ -21,7 +21,7 @@ from minictl.mining.lesson import HeldOut, Lesson, Shot
 from minictl.mining.look_fitting import Names
 from minictl.mining.miner import Miner
 from minictl.mining.prototypes import Prototypes
-from minictl.mining.recipe import CUE_BIAS, CUE_WEIGHTS, RECIPE
+from minictl.mining.recipe import CUE_BIAS, CUE_WEIGHTS, RECIPE, REVIEWED_WEIGHTS
 from minictl.mining.shot_checks import compare_shots
 from minictl.mining.starter_fitting import Sample
 from minictl.mining.starter_learning import from_review, from_shots
@@ -58,7 +58,14 @@ def learn(
     _announce(viewer, [pane for pane, _ in placed], shuffled[:to_mine])
     at_hand = {image.digest for image in reviewed}
     key = fingerprint(
-        [RECIPE, CUE_WEIGHTS, CUE_BIAS, miner.effort, *filter(None, [miner.settings.preset])],
+        [
+            RECIPE,
+            CUE_WEIGHTS,
+            CUE_BIAS,
+            REVIEWED_WEIGHTS,
+            miner.effort,
+            *filter(None, [miner.settings.preset]),
+        ],
         miner.settings.seed,
         viewer.intensities,
         [model.digest for model in miner.models.values()],

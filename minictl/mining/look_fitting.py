@@ -12,7 +12,14 @@ from torch.nn.functional import normalize, one_hot
 
 from minictl.mining.candidates import suppress
 from minictl.mining.examples import Evidence, Example, Object, thinned
-from minictl.mining.recipe import CUE_BIAS, CUE_WEIGHTS, RECIPE
+from minictl.mining.recipe import (
+    CUE_BIAS,
+    CUE_WEIGHTS,
+    RECIPE,
+    REVIEWED_BIAS,
+    REVIEWED_WEIGHTS,
+    WELL_REVIEWED,
+)
 from minictl.mining.second_look import Glance, SecondLook, image_number, name_match
 from minictl.mining.views import View
 from minictl.models.regression import softmax_regression
@@ -55,7 +62,7 @@ def fit_look(
     glances: Sequence[Glance],
     names: Names,
 ) -> SecondLook:
-    """Its bias and stretch are still to be measured on the shots."""
+    """The shift of its bias, and its stretch, are still to be measured on the shots."""
     classes, vouched = len(names.vectors), [*evidence.shots, *evidence.accepted]
     members = _members(vouched, classes)
     counts, sizes = members.sum(dim=1), torch.stack([example.size for example in vouched])
@@ -68,6 +75,7 @@ def fit_look(
         sizes.new_tensor([weight for _, weight in objects]),
     )
     tokens = torch.stack([example.descriptor[: len(head.token.mean)] for example in examples])
+    reviewed = min(1, len(evidence.accepted) / (WELL_REVIEWED * classes))
     return SecondLook(
         _patch_classifier(objects, background_patches, classes),
         size,
@@ -78,8 +86,10 @@ def fit_look(
         names.level,
         names.trust,
         *_finds(glances, classes),
-        weights=sizes.new_tensor(list(CUE_WEIGHTS.values())),
-        bias=sizes.new_full((classes,), CUE_BIAS),
+        weights=sizes.new_tensor(
+            [weight + reviewed * REVIEWED_WEIGHTS.get(cue, 0) for cue, weight in CUE_WEIGHTS.items()]
+        ),
+        bias=sizes.new_full((classes,), CUE_BIAS + reviewed * REVIEWED_BIAS),
         stretch=sizes.new_ones(classes, 2),
     )
 

@@ -92,6 +92,10 @@ CUE_WEIGHTS = {
     "support": 0.53, "agreement": 1.24, "like_neighbours": 0.92,
 }  # fmt: skip
 CUE_BIAS = 2.36  # it is set, and the name's weight raised, for the default threshold and for absent classes
+# Accepted boxes make the classifier of patches better, so a review adds up to this to its cues and the bias.
+REVIEWED_WEIGHTS = {"log_cover": 0.4, "cover_of_centre": 0.8, "spill": 0.5}
+REVIEWED_BIAS = -0.4
+WELL_REVIEWED = 8  # accepted boxes a class, on average
 
 # The default threshold for a trained model, with Eq. 4 and without. Its scores know how common a class is.
 TRAINED_CUTS = {True: 0.4, False: 0.65}

@@ -47,8 +47,8 @@ def from_shots(
         for (_, boxes), view in zip(measured, viewer.views(pane for pane, _ in measured), strict=True)
         if view
     ]
-    bias, stretch = CUE_BIAS + _shifts(found, sample.classes), np.exp(size_errors(found, sample.classes))
-    return _calibrated(prototypes, *map(prototypes.vectors.new_tensor, (bias, stretch)))
+    shifts, stretch = _shifts(found, sample.classes), np.exp(size_errors(found, sample.classes))
+    return _calibrated(prototypes, *map(prototypes.vectors.new_tensor, (shifts, stretch)))
 
 
 def _shifts(shots_and_found: Sequence[tuple[Boxes, Boxes]], classes: int) -> Floats:
@@ -70,10 +70,10 @@ def from_review(
 ) -> tuple[Prototypes, list[HeldOut]]:
     """The starter after the review, and each reviewed box's score by one that was not told of its image.
 
-    Bias and stretch stay those of the shots, so that a review does not move the boxes that it is about.
+    Shifts and stretch stay those of the shots, so that a review does not move the boxes that it is about.
     """
     assert unreviewed.look
-    bias, stretch = unreviewed.look.bias, unreviewed.look.stretch
+    shifts, stretch = unreviewed.look.bias - CUE_BIAS, unreviewed.look.stretch
     evidence, decided = Evidence(objects), {}
     folds: list[list[_Judged]] = [[] for _ in range(min(RECIPE.folds, len(review)))]
     for index, (image, reviewed) in enumerate(review):
@@ -89,8 +89,8 @@ def from_review(
     held_out: list[HeldOut] = []
     for fold in folds:
         unaware = fit.prototypes({judged.pane.image.digest for judged in fold})
-        held_out += _held_out(viewer, fold, _calibrated(unaware, bias, stretch))
-    return _calibrated(fit.prototypes(), bias, stretch), held_out
+        held_out += _held_out(viewer, fold, _calibrated(unaware, shifts, stretch))
+    return _calibrated(fit.prototypes(), shifts, stretch), held_out
 
 
 def _judged(image: ImageFile, reviewed: Reviewed, stretch: Tensor, tile: int | None) -> Iterator[_Judged]:
@@ -115,6 +115,8 @@ def _held_out(viewer: Viewer, fold: Sequence[_Judged], prototypes: Prototypes) -
             yield HeldOut(view.image.digest, label, tuple(box), accepted, score)
 
 
-def _calibrated(prototypes: Prototypes, bias: Tensor, stretch: Tensor) -> Prototypes:
+def _calibrated(prototypes: Prototypes, shifts: Tensor, stretch: Tensor) -> Prototypes:
     assert prototypes.look
-    return replace(prototypes, look=replace(prototypes.look, bias=bias, stretch=stretch))
+    return replace(
+        prototypes, look=replace(prototypes.look, bias=prototypes.look.bias + shifts, stretch=stretch)
+    )

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from minictl.models.faster_rcnn import FasterRCNN
 from minictl.models.geometry import clip
 from minictl.models.sources import Source
-from minictl.models.targets import Targets
 from minictl.training.batches import Batch
 from minictl.training.loop import Figures
 from minictl.training.presets import Plan
@@ -17,7 +16,6 @@ from minictl.training.strong_view import StrongView
 from minictl.training.teacher import mine_online
 
 COPIES = 8
-SHAKE = 0.3  # the most that an edge moves, as a share of its side
 COUNTED = {"labels": Source.LABEL, "offline": Source.OFFLINE, "online": Source.ONLINE}
 
 
@@ -30,25 +28,25 @@ class DetectorStep:
     mingling: Mingling = "both"
 
     def __call__(self, batch: Batch) -> tuple[Figures, Figures]:
-        targets, pixels = batch.targets, batch.pixels
+        targets, pixels, additions = batch.targets, batch.pixels, self.plan.additions
+        tempting = targets.boxes[:, :0]
         if self.teacher:
-            targets = mine_online(
-                self.teacher,
-                batch,
-                self.novel,
-                self.plan.delta,
-                weighed=self.plan.additions,
-                mingling=self.mingling,
+            targets, tempting = mine_online(
+                self.teacher, batch, self.novel, self.plan.delta, weighed=additions, mingling=self.mingling
             )
-        if self.teacher or self.plan.additions:  # the paper has the strong view in its online stage only
+        if self.teacher or additions:  # the paper has the strong view in its online stage only
             pixels = StrongView(self.plan)(pixels)
         counts = {name: (targets.sources == source).sum() / len(pixels) for name, source in COUNTED.items()}
-        extra = clip(shaken(targets), batch.sizes) if self.plan.additions else None
+        extra = None
+        if additions:
+            # The heads need not wait for the RPN to find the objects, and see their own false alarms often.
+            near = shaken(targets.boxes * targets.objects[..., None], 0.3), shaken(tempting, 0.1)
+            extra = clip(torch.cat(near, dim=1), batch.sizes)
         return self.student(pixels, batch.sizes, targets, extra), counts
 
 
-def shaken(targets: Targets) -> Tensor:
-    """(B, COPIES * N, 4) boxes near the objects, so that the heads need not wait for the RPN to find them."""
-    boxes = (targets.boxes * targets.objects[..., None]).repeat(1, COPIES, 1)
+def shaken(boxes: Tensor, share: float) -> Tensor:
+    """(B, COPIES * N, 4) copies of (B, N, 4) boxes, each edge moved by up to this share of its side."""
+    boxes = boxes.repeat(1, COPIES, 1)
     sides = (boxes[..., 2:] - boxes[..., :2]).repeat(1, 1, 2)
-    return boxes + SHAKE * sides * (2 * torch.rand_like(boxes) - 1)
+    return boxes + share * sides * (2 * torch.rand_like(boxes) - 1)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from minictl.models.faster_rcnn import NMS_IOU, FasterRCNN, detections
-from minictl.models.geometry import area, iou
+from minictl.models.geometry import area, iou, take
 from minictl.models.sources import Source
 from minictl.models.targets import Targets
 from minictl.training.batches import Batch
@@ -18,6 +18,7 @@ from minictl.training.examples import SAME_BOX_IOU
 from minictl.training.request import Mingling
 
 MOST_BOXES = 200
+TEMPTING, MOST_TEMPTING = 0.2, 24
 SURE = 0.8  # a teacher's score, which Eq. 7 keeps under 1
 
 
@@ -38,11 +39,12 @@ def mine_online(
     *,
     weighed: bool,
     mingling: Mingling = "both",
-) -> Targets:
+) -> tuple[Targets, Tensor]:
     """The batch's targets with the teacher's boxes of the (C,) `novel` classes mingled in (MINI, Eq. 6).
 
     The offline boxes enter twice: here as proposals, and in `mingle`; `mingling` can leave either out.
-    If they are `weighed`, boxes of both kinds are taught only with the `joint_trust` of teacher and miner.
+    If they are `weighed`, boxes of both kinds are taught only with the `joint_trust` of teacher and miner, and
+    lie half way between where the two put them. Second come the (B, N, 4) boxes that tempt the teacher.
     """
     targets = batch.targets
     offline = targets.sources == Source.OFFLINE
@@ -50,18 +52,23 @@ def mine_online(
     proposed, class_scores = teacher.score(batch.pixels, batch.sizes, extra)
     if mingling not in ("both", "nms"):
         targets = replace(targets, sources=targets.sources.masked_fill(offline, Source.PADDING))
-    found = [detections(*one, delta, MOST_BOXES) for one in zip(proposed, class_scores * novel, strict=True)]
-    boxes, labels, scores = (
-        pad_sequence(list(column), batch_first=True) for column in zip(*found, strict=True)
-    )
-    trust = (scores > 0).float()
+    boxes, labels, scores = _detected(proposed, class_scores * novel, delta, MOST_BOXES)
+    trust, tempting = (scores > 0).float(), boxes[:, :0]
     if weighed:
         targets = _reconsidered(targets, proposed, class_scores)
         twins = (iou(boxes, targets.boxes) > NMS_IOU) & (labels[..., None] + 1 == targets.labels[:, None])
         twins &= ((targets.sources != Source.REJECTED) & (targets.sources != Source.CROWD))[:, None]
-        trust = joint_trust(scores, (twins * batch.targets.trust[:, None]).amax(dim=2))
+        miner_trust, twin = (twins * batch.targets.trust[:, None]).max(dim=2)
+        trust, boxes = joint_trust(scores, miner_trust), boxes.lerp(take(batch.targets.boxes, twin), 0.5)
+        tempting = _detected(proposed, class_scores, TEMPTING, MOST_TEMPTING)[0]
     sources = torch.where(trust > 0, Source.ONLINE, Source.PADDING)
-    return mingle(targets, Targets(boxes, labels + 1, sources, trust, targets.unlabelled))
+    return mingle(targets, Targets(boxes, labels + 1, sources, trust, targets.unlabelled)), tempting
+
+
+def _detected(proposed: Tensor, class_scores: Tensor, floor: float, most: int) -> list[Tensor]:
+    """Each image's `detections`, padded."""
+    found = [detections(*one, floor, most) for one in zip(proposed, class_scores, strict=True)]
+    return [pad_sequence(list(column), batch_first=True) for column in zip(*found, strict=True)]
 
 
 def _reconsidered(targets: Targets, proposed: Tensor, class_scores: Tensor) -> Targets:
@@ -72,7 +79,7 @@ def _reconsidered(targets: Targets, proposed: Tensor, class_scores: Tensor) -> T
     scores = class_scores[:, -count:].take_along_dim(own_class, dim=2)[..., 0]
     return replace(
         targets,
-        boxes=boxes.where((offline & (area(boxes) > 0))[..., None], targets.boxes),
+        boxes=boxes.lerp(targets.boxes, 0.5).where((offline & (area(boxes) > 0))[..., None], targets.boxes),
         trust=joint_trust(scores, targets.trust).where(offline, targets.trust),
     )
 

@@ -69,7 +69,7 @@ def mined_by_a_teacher(given, weighed):
         return torch.cat([own, extra], dim=1)[:, :, None].expand(-1, -1, 2, -1), torch.tensor([scores])
 
     teacher, novel = SimpleNamespace(score=score), torch.tensor([False, True])
-    return mine_online(teacher, Batch(None, None, given), novel, 0.7, weighed=weighed)
+    return mine_online(teacher, Batch(None, None, given), novel, 0.7, weighed=weighed)[0]
 
 
 GIVEN = targets((0, 2, OFFLINE), (20, 1, LABEL), (41, 2, WEAK))
@@ -81,7 +81,18 @@ def test_eq_6_offline_boxes_are_proposals_and_delta_cuts_the_novel_classes():
     assert mingled.trust[mingled.objects].tolist() == [1] * 4
 
 
-def test_a_box_is_trusted_as_far_as_the_teacher_and_the_miner_agree():
+@pytest.mark.parametrize(("mingling", "proposed", "kept"), [("proposals", True, False), ("nms", False, True)])
+def test_each_of_the_two_minglings_can_be_left_out(mingling, proposed, kept):
+    def score(pixels, sizes, extra):
+        assert (extra is not None) == proposed
+        return torch.zeros(1, 1, 2, 4), torch.zeros(1, 1, 2)
+
+    teacher, novel = SimpleNamespace(score=score), torch.tensor([False, True])
+    mingled = mine_online(teacher, Batch(None, None, GIVEN), novel, 0.7, weighed=False, mingling=mingling)[0]
+    assert ((0, 2, OFFLINE) in rows(mingled)) == kept
+
+
+def test_a_box_is_trusted_as_far_as_the_teacher_and_the_miner_agree_and_lies_between_theirs():
     mingled = mined_by_a_teacher(replace(GIVEN, trust=torch.tensor([[0.6, 1, 0.2]])), weighed=True)
     trust = dict(
         zip(
@@ -90,7 +101,7 @@ def test_a_box_is_trusted_as_far_as_the_teacher_and_the_miner_agree():
             strict=True,
         )
     )
-    assert trust == pytest.approx({0: 0.5 * 0.6, 20: 1, 40: 0.9 * 0.2})  # the miner saw nothing at 80
+    assert trust == pytest.approx({0: 0.5 * 0.6, 20: 1, 40.5: 0.9 * 0.2})  # the miner saw nothing at 80
 
 
 @pytest.mark.parametrize(
