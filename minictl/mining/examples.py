@@ -41,22 +41,29 @@ class Object(Example):
 @dataclass
 class Evidence:
     shots: list[Object]
+    mirrored: list[Object]  # of some of the shots, whose weight they share
     accepted: list[Object] = field(default_factory=list)
     rejected: list[Example] = field(default_factory=list)  # each is anything but its label
+
+    @property
+    def vouched(self) -> list[Object]:
+        return [*self.shots, *self.mirrored, *self.accepted]
 
     def without(self, images: Container[str]) -> "Evidence":
         """As it would be, had these images not been reviewed."""
         return Evidence(
             self.shots,
+            self.mirrored,
             [example for example in self.accepted if example.image not in images],
             [example for example in self.rejected if example.image not in images],
         )
 
     def weighed(self, guesses: Sequence[Object]) -> list[tuple[Object, float]]:
         """Every object with its weight. A class's shots weigh 1 in all."""
-        counts = Counter(shot.label for shot in self.shots)
+        shots = [*self.shots, *self.mirrored]
+        counts = Counter(shot.label for shot in shots)
         return [
-            *((shot, 1 / counts[shot.label]) for shot in self.shots),
+            *((shot, 1 / counts[shot.label]) for shot in shots),
             *((guess, 1 / RECIPE.guesses_per_class) for guess in guesses),
             *((example, RECIPE.accepted_weight) for example in self.accepted),
         ]

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate, chain, islice
 from logging import getLogger
@@ -16,12 +17,13 @@ from minictl.data.folders import no_readable_image
 from minictl.data.images import ImageFile, intensity_range, read_image
 from minictl.data.labels import Labels
 from minictl.hashing import fingerprint
-from minictl.mining.examples import given_objects
+from minictl.mining.examples import Evidence, given_objects
 from minictl.mining.lesson import HeldOut, Lesson, Shot
 from minictl.mining.look_fitting import Names
 from minictl.mining.miner import Miner
 from minictl.mining.prototypes import Prototypes
 from minictl.mining.recipe import CUE_BIAS, CUE_WEIGHTS, RECIPE, REVIEWED_WEIGHTS
+from minictl.mining.scarce import agreeing, scarce_classes
 from minictl.mining.shot_checks import compare_shots
 from minictl.mining.starter_fitting import Sample
 from minictl.mining.starter_learning import from_review, from_shots
@@ -55,7 +57,13 @@ def learn(
     drawn = sample_panes(shuffled[:to_mine], tile, RECIPE.fit_images)
     placed = _placed(shots, tile)
     shot_panes = [(pane, all_shots[own]) for pane, own in placed]
-    _announce(viewer, [pane for pane, _ in placed], shuffled[:to_mine])
+    scarce = [] if trained else sorted(scarce_classes(all_shots.labels.tolist()))
+    mirrors = [
+        (replace(pane, mirrored=True), own)
+        for pane, boxes in shot_panes
+        if len(own := boxes[np.isin(boxes.labels, scarce)])
+    ]
+    _announce(viewer, [pane for pane, _ in shot_panes + mirrors], shuffled[:to_mine])
     at_hand = {image.digest for image in reviewed}
     key = fingerprint(
         [
@@ -71,18 +79,19 @@ def learn(
         [model.digest for model in miner.models.values()],
         [(pane.image.digest, pane.window) for pane in drawn],
         shots.classes,
+        scarce,
         [(s.image.digest, s.boxes.xyxy.tolist(), s.boxes.labels.tolist()) for s in shots.images],
         [(d.image, d.category, d.box, d.verdict) for d in review if d.image in at_hand],
     )
 
-    wanted = [*drawn, *(pane for pane, _ in placed)]
+    wanted = [*drawn, *(pane for pane, _ in mirrors + shot_panes)]
     stream = iter(with_progress(viewer.views(wanted), "Learning", len(wanted)))
     views = [view for view in islice(stream, len(drawn)) if view]
     if not views:
         raise no_readable_image({pane.image.name: viewer.broken[pane.image.digest] for pane in drawn})
 
-    def shot_views() -> Iterator[tuple[View, Boxes]]:
-        for view, (pane, boxes) in zip(stream, shot_panes, strict=True):
+    def shown(panes: Sequence[tuple[Pane, Boxes]]) -> Iterator[tuple[View, Boxes]]:
+        for (pane, boxes), view in zip(panes, stream, strict=False):
             if view is None:
                 raise no_readable_image({pane.image.name: viewer.broken[pane.image.digest]})
             yield view, boxes
@@ -90,20 +99,24 @@ def learn(
     judged, held_out = [(image, decided[image.digest]) for image in reviewed], list[HeldOut]()
     if isinstance(proposer := miner.proposer, Proposer):
         sample = Sample(views, proposer.class_embedding(), len(shots.classes), miner.settings.seed)
-        objects = [one for view, boxes in shot_views() for one in given_objects(view, boxes, sample.head)]
+        mirrored, objects = (
+            [one for view, boxes in shown(own) for one in given_objects(view, boxes, sample.head)]
+            for own in (mirrors, shot_panes)
+        )
+        evidence = Evidence(objects, agreeing(mirrored, objects))
         words = [category.name for category in shots.classes]
         vectors = viewer.kept(fingerprint(words), proposer, partial(proposer.read_names, words))
         names = Names.tried(vectors, proposer.text_scaling(), sample.head, objects, views)
-        prototypes = from_shots(viewer, sample, shot_panes, objects, names)
+        prototypes = from_shots(viewer, sample, shot_panes, evidence, names)
         if judged:
-            prototypes, held_out = from_review(viewer, sample, objects, names, prototypes, judged)
+            prototypes, held_out = from_review(viewer, sample, evidence, names, prototypes, judged)
         descriptors = torch.stack([one.descriptor for one in objects])
         fits = [one.best_iou for one in objects]
     else:
         seen = filter(None, viewer.views(map(Pane.of_all, reviewed)))
         accepted = ((view, decided[view.image.digest].accepted) for view in seen)
         prototypes, descriptors, fits = for_a_model(
-            views, shot_views(), accepted, len(shots.classes), whitened=not miner.settings.preset
+            views, shown(shot_panes), accepted, len(shots.classes), whitened=not miner.settings.preset
         )
 
     as_given = np.argsort(np.concatenate([own for _, own in placed]))

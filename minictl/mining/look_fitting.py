@@ -63,7 +63,7 @@ def fit_look(
     names: Names,
 ) -> SecondLook:
     """The shift of its bias, and its stretch, are still to be measured on the shots."""
-    classes, vouched = len(names.vectors), [*evidence.shots, *evidence.accepted]
+    classes, vouched = len(names.vectors), evidence.vouched
     members = _members(vouched, classes)
     counts, sizes = members.sum(dim=1), torch.stack([example.size for example in vouched])
     size = members @ sizes / counts

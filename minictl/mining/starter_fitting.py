@@ -11,10 +11,11 @@ from torch import Tensor
 from minictl.data.boxes import Boxes
 from minictl.mining.candidates import suppress
 from minictl.mining.comining import box_features, cell_shares, class_prototypes
-from minictl.mining.examples import Evidence, Object, describe, in_unit_square, object_at, thinned
+from minictl.mining.examples import Evidence, describe, in_unit_square, object_at, thinned
 from minictl.mining.look_fitting import Names, fit_look
 from minictl.mining.prototypes import Prototypes
 from minictl.mining.recipe import RECIPE
+from minictl.mining.scarce import MORE_ROUNDS, named_objects, scarce_classes
 from minictl.mining.second_look import Glance
 from minictl.mining.starter import StarterDetector
 from minictl.mining.views import View
@@ -71,13 +72,19 @@ class Sample:
 
 
 class Fit:
-    """Fit the head to the evidence against random proposals, then twice more with its own guesses."""
+    """Fit the head to the evidence against random proposals, then again and again with its own guesses."""
 
     def __init__(
         self, sample: Sample, evidence: Evidence, names: Names, decided: dict[str, Reviewed]
     ) -> None:
         self._sample, self._evidence, self._names = sample, evidence, names
-        self._guesses: list[Object] = []
+        scarce = scarce_classes(one.label for one in (*evidence.shots, *evidence.accepted))
+        unreviewed = scarce - {
+            one.label for one in evidence.rejected
+        }  # or it could bring a rejected box back
+        self._guesses = named_objects(
+            sample.views, sample.descriptors, sample.head, names, evidence.shots, unreviewed
+        )
         self._decided = [decided.get(view.image.digest, UNREVIEWED) for view in sample.views]
         # A rejected box may be a loose one, or of another class: what lies under it is no background either.
         self._reviewed = torch.stack(
@@ -87,7 +94,7 @@ class Fit:
             ]
         )
         self._set_background(self._reviewed, torch.zeros_like(self._reviewed))
-        for _ in range(RECIPE.guess_rounds):
+        for _ in range(RECIPE.guess_rounds + MORE_ROUNDS * bool(scarce)):
             self._guess(*self._learnt(evidence))
 
     def prototypes(self, unreviewed: Container[str] = ()) -> Prototypes:
@@ -124,7 +131,7 @@ class Fit:
         head = copy.deepcopy(self._sample.head)
         head.set_classifier(softmax_regression(groups, RECIPE.l2 / classes * (unreviewed * total) ** 0.5))
 
-        vouched = [*evidence.shots, *evidence.accepted]
+        vouched = evidence.vouched
         labels = torch.tensor([example.label for example in vouched], device=device)
         vectors = class_prototypes(torch.stack([example.feature for example in vouched]), labels, classes)
         return Prototypes(vectors, head.patch, head)

@@ -11,7 +11,7 @@ from minictl.data.box_sizing import SAME_OBJECT_IOU, enough, size_errors
 from minictl.data.boxes import Boxes, Floats
 from minictl.data.images import ImageFile
 from minictl.mining.candidates import find_candidates, resized
-from minictl.mining.examples import Evidence, Object, given_objects, rejections
+from minictl.mining.examples import Evidence, given_objects, rejections
 from minictl.mining.lesson import HeldOut
 from minictl.mining.look_fitting import Names
 from minictl.mining.prototypes import Prototypes
@@ -37,10 +37,10 @@ class _Judged:
 
 
 def from_shots(
-    viewer: Viewer, sample: Sample, shots: Sequence[tuple[Pane, Boxes]], objects: list[Object], names: Names
+    viewer: Viewer, sample: Sample, shots: Sequence[tuple[Pane, Boxes]], evidence: Evidence, names: Names
 ) -> Prototypes:
     """The starter before any review, with its scores and its boxes measured against the shots."""
-    prototypes = Fit(sample, Evidence(objects), names, {}).prototypes()
+    prototypes = Fit(sample, evidence, names, {}).prototypes()
     detector, measured = StarterDetector(prototypes), list(enough(shots))
     found = [
         (boxes, find_candidates(view.pane, *detector(view)))
@@ -63,7 +63,7 @@ def _shifts(shots_and_found: Sequence[tuple[Boxes, Boxes]], classes: int) -> Flo
 def from_review(
     viewer: Viewer,
     sample: Sample,
-    objects: list[Object],
+    given: Evidence,
     names: Names,
     unreviewed: Prototypes,
     review: Sequence[tuple[ImageFile, Reviewed]],
@@ -74,7 +74,7 @@ def from_review(
     """
     assert unreviewed.look
     shifts, stretch = unreviewed.look.bias - CUE_BIAS, unreviewed.look.stretch
-    evidence, decided = Evidence(objects), {}
+    evidence, decided = Evidence(given.shots, given.mirrored), {}
     folds: list[list[_Judged]] = [[] for _ in range(min(RECIPE.folds, len(review)))]
     for index, (image, reviewed) in enumerate(review):
         folds[index % len(folds)] += _judged(image, reviewed, stretch, viewer.tile)

@@ -29,6 +29,7 @@ class Pane:
 
     image: ImageFile
     window: Window
+    mirrored: bool = False  # only to learn from
 
     @classmethod
     def of_all(cls, image: ImageFile) -> "Pane":
@@ -44,7 +45,8 @@ class Pane:
 
     def from_pixels(self, xyxy: Floats) -> Floats:
         """The image's pixels to 0..1 of this pane."""
-        return (xyxy - self.window[:2] * 2) / (self.size * 2)
+        corners = (xyxy - self.window[:2] * 2) / (self.size * 2)
+        return corners[:, [2, 1, 0, 3]] * (-1, 1, -1, 1) + (1, 0, 1, 0) if self.mirrored else corners
 
     def to_pixels(self, corners: Floats) -> Floats:
         return corners * (self.size * 2) + self.window[:2] * 2

@@ -11,7 +11,7 @@ from threading import Lock
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from torch import Tensor
 from tqdm import tqdm
 
@@ -69,7 +69,7 @@ class Viewer:
         """Announce the whole job, so that its time and disk can be told after the first few images."""
         self._expected = self.encoded + len(
             {
-                (pane.image.digest, pane.window)
+                (pane.image.digest, pane.window, pane.mirrored)
                 for pane in panes
                 if any(self._key(pane, encoder) not in self.cache for encoder in self.encoders)
             }
@@ -98,6 +98,7 @@ class Viewer:
     def _key(self, pane: Pane, encoder: Encoder) -> str:
         image = pane.image
         window = "" if pane.whole else "_{}_{}_{}_{}".format(*pane.window)
+        window += "_mirrored" * pane.mirrored
         scaling = "_{:g}_{:g}".format(*self.intensities) if image.deep and self.intensities else ""
         detail = "" if encoder.detail == 1 else f"_{encoder.detail:g}"
         return f"{image.digest}-{VIEW}{window}{scaling}-{encoder.weights.digest}{detail}"
@@ -119,7 +120,7 @@ class Viewer:
         if not sizes or pane.image.digest in self.broken:
             return pending
         try:
-            picture = self._picture(pane)
+            picture = ImageOps.mirror(self._picture(pane)) if pane.mirrored else self._picture(pane)
         except BrokenImageError as error:
             self.broken[pane.image.digest] = error.reason
             return pending

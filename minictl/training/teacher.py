@@ -43,8 +43,8 @@ def mine_online(
     """The batch's targets with the teacher's boxes of the (C,) `novel` classes mingled in (MINI, Eq. 6).
 
     The offline boxes enter twice: here as proposals, and in `mingle`; `mingling` can leave either out.
-    If they are `weighed`, boxes of both kinds are taught only with the `joint_trust` of teacher and miner, and
-    lie half way between where the two put them. Second come the (B, N, 4) boxes that tempt the teacher.
+    If they are `weighed`, boxes of both kinds are taught only with the `joint_trust` of teacher and miner,
+    half way between where the two put them. Second come the (B, N, 4) boxes that tempt the teacher.
     """
     targets = batch.targets
     offline = targets.sources == Source.OFFLINE

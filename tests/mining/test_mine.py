@@ -56,11 +56,11 @@ def test_prototypes_give_the_same_result_and_work_on_another_folder(world, mined
 def test_a_sample_and_a_kill_lose_no_work(world, mined, tmp_path, launch):
     run = tmp_path / "run"
     sample = minictl.mine(world.pool, world.shots, run=run, sample=1)
-    assert (sample.images, sample.pool_size, sample.encoded) == (1, 6, 3)
+    assert (sample.images, sample.pool_size, sample.encoded) == (1, 6, 1 + 2 + 2)  # shots, and mirrored
     before = (run / "mined.json").read_bytes()
 
     process = launch("mine", "--run", run)
-    while len(list(run.glob("cache/*/[!.]*"))) < 8 and process.poll() is None:
+    while len(list(run.glob("cache/*/[!.]*"))) < 12 and process.poll() is None:
         time.sleep(0.02)
     process.kill()
     process.wait()

@@ -70,7 +70,7 @@ def test_prototypes_that_hold_a_head_alone_still_mine(world, run, tmp_path):
 
 
 def test_fast_finds_the_objects_too_and_its_prototypes_are_its_own(world, run):
-    assert minictl.mine(quality="fast", run=run).encoded == 8
+    assert minictl.mine(quality="fast", run=run).encoded == 10  # the shots' two are also mirrored
     assert minictl.evaluate(world.truth, run=run).mean.ap50 > 0.9
     with pytest.raises(MinictlError, match="--quality fast"):
         minictl.mine(prototypes=run / "prototypes.safetensors", quality="balanced", run=run)
