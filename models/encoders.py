@@ -99,19 +99,21 @@ class Proposer(Transformer):
             device,
             detail,
         )
+        vision = self.config["vision_config"]
+        self._patch = vision.get("patch_size", 32)
+        trained = vision.get("image_size", 768) // self._patch
+        self._grids = round(detail * trained), trained  # patches along a side: ours, and in its training
 
     def input_size(self, width: int, height: int) -> tuple[int, int]:
-        vision = self.config["vision_config"]
-        patch = vision.get("patch_size", 32)
-        side = patch * round(self.detail * vision.get("image_size", 768) / patch)
+        side = self._patch * self._grids[0]
         return side, side
 
     def encode(self, pixels: Tensor) -> dict[str, Tensor]:
         """`boxes` (B, P, 4) as corners in 0..1, `tokens` (B, P, D) and `objectness` (B, P)."""
-        other_size = self.detail != 1
-        grid = self.network.image_embedder(self._normalised(pixels), other_size)[0].float()
+        grid = self.network.image_embedder(self._normalised(pixels))[0].float()
         tokens = grid.flatten(1, 2)
-        centres, sides = self.network.box_predictor(tokens, grid, other_size).chunk(2, dim=-1)
+        boxes = self.network.box_predictor(tokens, grid) * (self._grids[1] / self._grids[0])
+        centres, sides = boxes.chunk(2, dim=-1)
         logits, _ = self.network.class_predictor(tokens, self.network.prompts.expand(len(tokens), -1, -1))
         boxes = torch.cat([centres - sides / 2, centres + sides / 2], dim=-1).clamp(0, 1)
         return {"boxes": boxes, "tokens": tokens, "objectness": logits.amax(dim=-1)}
@@ -156,6 +158,7 @@ class Proposer(Transformer):
 
     def _prepared(self, network: Any) -> Any:
         network.prompts = nn.Buffer(self._read(network, self.prompts))
+        _keep_a_corner(network, *self._grids)
         # The heads stay in fp32: bf16 would move a box by pixels.
         network.owlvit.vision_model.to(self.dtype)
         network.layer_norm.to(self.dtype)
@@ -163,6 +166,18 @@ class Proposer(Transformer):
 
     def _vision(self, network: Any) -> Any:
         return network.owlvit.vision_model
+
+
+def _keep_a_corner(network: Any, grid: int, trained: int) -> None:
+    """Make OWL-ViT take a smaller picture for the top left corner of a usual one.
+
+    Its boxes are then far better than with interpolated position embeddings.
+    """
+    corner = torch.arange(trained**2).view(trained, trained)[:grid, :grid].flatten()
+    embeddings = network.owlvit.vision_model.embeddings
+    embeddings.position_ids = torch.cat([corner.new_zeros(1), 1 + corner])[None]  # the class token is first
+    network.box_bias = network.box_bias[corner]
+    network.num_patches_height = network.num_patches_width = grid
 
 
 def _plain_attention(

@@ -21,6 +21,7 @@ from minictl.models.resnet import frozen_resnet, normalised
 from minictl.models.roi_heads import RoIHeads
 from minictl.models.rpn import Anchors, ProposalNetwork
 from minictl.models.targets import Targets
+from minictl.models.winograd import Convolution
 
 STRIDE = 32
 NMS_IOU = 0.5
@@ -39,6 +40,8 @@ class FasterRCNN(nn.Module):
         self.rpn = ProposalNetwork(architecture)
         self.roi_heads = RoIHeads(architecture, classes)
         self.precision = torch.float32
+        for block in (*self.backbone.fpn.layer_blocks, *self.rpn.head.conv):
+            block[0].__class__ = Convolution
 
     def placed(self, device: torch.device) -> "FasterRCNN":
         """On a device, in the layout and precision that are fastest there. The weights stay fp32."""

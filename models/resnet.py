@@ -11,6 +11,7 @@ from torchvision.ops import FrozenBatchNorm2d
 
 from minictl.errors import MinictlError, some
 from minictl.models.architecture import Backbone
+from minictl.models.winograd import Convolution
 
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 MOCO_PREFIX = "module.encoder_q."
@@ -23,7 +24,7 @@ class _FoldedNorm(FrozenBatchNorm2d):
         return features
 
 
-class _FoldedConvolution(nn.Conv2d):
+class _FoldedConvolution(Convolution):
     """Scaling the kernel saves two passes over the feature map, and keeps bf16 from being promoted."""
 
     norms: list[_FoldedNorm]  # in a list, so that the state dict names it once

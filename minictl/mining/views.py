@@ -100,7 +100,7 @@ class Viewer:
         window = "" if pane.whole else "_{}_{}_{}_{}".format(*pane.window)
         window += "_mirrored" * pane.mirrored
         scaling = "_{:g}_{:g}".format(*self.intensities) if image.deep and self.intensities else ""
-        detail = "" if encoder.detail == 1 else f"_{encoder.detail:g}"
+        detail = "" if encoder.detail == 1 else f"_detail{encoder.detail:g}"
         return f"{image.digest}-{VIEW}{window}{scaling}-{encoder.weights.digest}{detail}"
 
     def _picture(self, pane: Pane) -> Image.Image:
