@@ -32,8 +32,7 @@ class ModelScanner:
 
     def __call__(self, images: Sequence[ImageFile]) -> Iterator[tuple[ImageFile, Boxes]]:
         self.encoder.network.compile_if_long(len(images))
-        # Images of one size go through the network together.
-        panes = map(Pane.of_all, sorted(images, key=lambda image: self.encoder.input_size(*image.size)))
+        panes = map(Pane.of_all, images)
         for view in filter(None, with_progress(self.viewer.views(panes), "Predicting", len(images))):
             boxes = view.outputs["class_boxes"] * max(view.image.size)  # NMS has a least size, in pixels
             boxes, labels, scores = detections(boxes, view.outputs["class_scores"], LEAST_SCORE, MOST_BOXES)

@@ -44,6 +44,7 @@ def scan_images(scanner: Scanner, images: Sequence[ImageFile], store: Path) -> S
     scan, distinct = Scan(store, scanner.key), {image.digest: image for image in images}
     done = scan.digests()
     to_do = [image for digest, image in distinct.items() if digest not in done]
+    to_do.sort(key=lambda image: image.size[0] / image.size[1])  # those of one shape make a batch
     if 0 < len(to_do) < len(distinct):
         log.info(f"Going on: {len(distinct) - len(to_do):,} of {len(distinct):,} images are done already.")
     if ranks.count() > 1:

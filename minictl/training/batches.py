@@ -42,10 +42,15 @@ def batches(
     weights = (
         repeat_factors(data.examples, len(data.classes)) if plan.additions else np.ones(len(data.examples))
     )
-    sampler = Sampler(weights, plan.batch, plan.seed, ranks.rank(), ranks.count())
+    # Whole images of mixed shapes and zooms would be half padding, so a step has one zoom and one orientation.
+    upright = np.array([e.image.size[0] < e.image.size[1] for e in data.examples]) & plan.whole_images
+    sampler = Sampler(weights, plan.batch, plan.seed, ranks.rank(), ranks.count(), upright)
 
     def view(draw: tuple[int, int]) -> tuple[Tensor, Example]:
-        return weak_view(data.examples[draw[1]], plan, data, np.random.default_rng([plan.seed, draw[0]]))
+        own = np.random.default_rng([plan.seed, draw[0]])
+        zooming = np.random.default_rng([plan.seed, draw[0] // plan.batch, 1]) if plan.whole_images else own
+        zoom = np.exp(zooming.uniform(*np.log(plan.zoom)))
+        return weak_view(data.examples[draw[1]], plan, data, zoom, own)
 
     draws = (draw for step in range(start, plan.iterations) for draw in sampler.draws(step))
     views = in_workers(view, draws, ahead=plan.batch + WORKERS)
@@ -60,10 +65,10 @@ def first_views(data: TrainingSet, plan: Plan, device: torch.device) -> Tensor:
 
 
 def weak_view(
-    example: Example, plan: Plan, data: TrainingSet, random: np.random.Generator
+    example: Example, plan: Plan, data: TrainingSet, zoom: float, random: np.random.Generator
 ) -> tuple[Tensor, Example]:
     """(3, h, w) bytes, and the example with its boxes in those pixels."""
-    size = np.array(plan.scale.resized(example.image.size, np.exp(random.uniform(*np.log(plan.zoom)))))
+    size = np.array(plan.scale.resized(example.image.size, zoom))
     factors = np.tile(size / example.image.size, 2)
     window = np.minimum(size, plan.crop or size)
     corner = (_centre(example, data.counts, random) * size - window / 2).round().clip(0, size - window)

@@ -76,8 +76,6 @@ def backbone_share(model: FasterRCNN) -> float:
 
 def images_per_pass(plan: Plan, device: torch.device) -> int:
     """The most that should fit in the device's free memory, in equal passes."""
-    if device.type == "cpu" and (plan.crop or plan.scale.long) > 1.5 * plan.scale.short:
-        return 1  # whole images differ in shape, and padding them would double the work
     pixels = plan.crop**2 if plan.crop else plan.scale.short * plan.scale.long
     free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else 8e9
     share = -(-plan.batch // ranks.count())

@@ -37,6 +37,11 @@ class Plan(Struct, frozen=True):
     def warm_up_steps(self) -> int:
         return round(self.warm_up * self.iterations)
 
+    @property
+    def whole_images(self) -> bool:
+        """Whether most views are as their images are shaped, and not square."""
+        return (self.crop or self.scale.long) > 1.25 * self.scale.short
+
     def rate(self, step: int) -> float:
         done = step / self.iterations
         cosine = (1 + math.cos(math.pi * done)) / 2

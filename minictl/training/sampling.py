@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from minictl.data.boxes import Floats
 from minictl.training.examples import Example
 
-GOLDEN = (5**0.5 - 1) / 2
+GOLDEN, SILVER = (5**0.5 - 1) / 2, 2**0.5 - 1
 LEAST_SHARE = 1 / 3  # of the images drawn, for each class; less where there are many
 
 
@@ -22,16 +23,29 @@ def repeat_factors(examples: Sequence[Example], classes: int) -> Floats:
 
 
 class Sampler:
-    def __init__(self, weights: Floats, batch: int, seed: int, rank: int = 0, ranks: int = 1) -> None:
-        self._order = np.random.default_rng(seed).permutation(len(weights))
+    def __init__(
+        self,
+        weights: Floats,
+        batch: int,
+        seed: int,
+        rank: int = 0,
+        ranks: int = 1,
+        groups: NDArray[np.bool_] | None = None,
+    ) -> None:
+        """All the images of a step come from one of the two `groups`."""
+        order = np.random.default_rng(seed).permutation(len(weights))
+        second = np.zeros(len(weights), bool) if groups is None else groups
+        self._order = order[np.argsort(second[order], kind="stable")]
         self._starts = np.cumsum([0, *weights[self._order][:-1]]) / weights.sum()
+        self._border = weights[~second].sum() / weights.sum()
         self._batch, self._rank, self._ranks = batch, rank, ranks
 
     def draws(self, step: int) -> list[tuple[int, int]]:
         """This rank's share of a step: each draw's number in the run, and its image.
 
-        Strides of the golden ratio visit the images more evenly than chance does.
+        Irrational strides visit the groups and the images more evenly than chance does.
         """
         numbers = step * self._batch + np.arange(self._rank, self._batch, self._ranks)
-        images = self._order[self._starts.searchsorted(numbers * GOLDEN % 1, side="right") - 1]
-        return list(zip(numbers.tolist(), images.tolist(), strict=True))
+        low, high = (0, self._border) if step * SILVER % 1 < self._border else (self._border, 1)
+        places = self._starts.searchsorted(low + (high - low) * (numbers * GOLDEN % 1), side="right") - 1
+        return list(zip(numbers.tolist(), self._order[places].tolist(), strict=True))

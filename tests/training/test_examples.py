@@ -58,7 +58,11 @@ def test_a_view_keeps_each_box_on_its_object(tmp_path, seed):
     )
     plan = replace_fields(PAPER_VOC, scale=Scale(150, 300), crop=64)
     pixels, seen = weak_view(
-        example, plan, TrainingSet([None], None, [example], [], None), np.random.default_rng(seed)
+        example,
+        plan,
+        TrainingSet([None], None, [example], [], None),
+        0.6 + seed / 20,
+        np.random.default_rng(seed),
     )
     assert seen.boxes.xyxy[0] == pytest.approx(Image.fromarray(pixels[0].numpy() > 127).getbbox(), abs=1)
 
@@ -101,3 +105,11 @@ def test_small_objects_in_large_images_are_not_shrunk_away(run):
     )
     shrinking = make_plan("cpu", "retrained", large).scale.short / 4000
     assert 11 < 55 * shrinking < 16  # a coin's side
+
+
+def test_a_step_keeps_to_one_group_and_each_image_to_its_share():
+    groups = np.array([False, True, False, False])
+    sampler = Sampler(np.array([1.0, 2, 1, 4]), 4, 0, groups=groups)
+    steps = np.array([[image for _, image in sampler.draws(step)] for step in range(400)])
+    assert set(groups[steps].sum(axis=1)) == {0, 4}
+    assert np.bincount(steps.ravel()) == pytest.approx([200, 400, 200, 800], abs=15)
