@@ -23,10 +23,10 @@ from minictl.models.faster_rcnn import LONG_RUN
 from minictl.models.weights import find_file, read_checkpoint
 from minictl.run import Run
 from minictl.training.batches import batches
+from minictl.training.detector_trainer import DetectorTrainer
 from minictl.training.examples import training_set
 from minictl.training.loop import take_step
 from minictl.training.request import Request
-from minictl.training.trainer import Trainer
 from sets import apart, minictl, print_row, seconds
 from stock_detector import StockStep, stock_twin
 from stock_encoders import stock_looker
@@ -141,8 +141,12 @@ def our_prediction(model: Path, homes: Sequence[Path], device: str) -> Timing:
 
 @torch.no_grad()
 def stock_prediction(file: Path, files: Sequence[Path], device: str, bf16: bool) -> Timing:
-    start, (ours, card) = time.perf_counter(), load_model(file)
-    model = stock_twin(ours, min_size=card.scale.short, max_size=card.scale.long).to(device).eval()
+    start, ours = time.perf_counter(), load_model(file)
+    model = (
+        stock_twin(ours.detector, min_size=ours.card.scale.short, max_size=ours.card.scale.long)
+        .to(device)
+        .eval()
+    )
 
     def predict(files: Sequence[Path]) -> None:
         for first in range(0, len(files), 16):
@@ -157,18 +161,18 @@ def stock_prediction(file: Path, files: Sequence[Path], device: str, bf16: bool)
     return seconds(partial(predict, files)) / len(files), start_up
 
 
-def _trainer(run: Run, request: Request) -> Trainer:
+def _trainer(run: Run, request: Request) -> DetectorTrainer:
     data = training_set(
         current_selection(run, run.record()), shots_only=False, careful=not request.by_the_paper
     )
-    trainer = Trainer(run, request, data)
+    trainer = DetectorTrainer(run, request, data)
     if request.by_the_paper:  # every view at the full scale
         trainer.plan = replace(trainer.plan, zoom=(1, 1))
     return trainer
 
 
 def _timed_steps(
-    trainer: Trainer, step: Callable[..., object], start: float, warm_up: int, steps: int
+    trainer: DetectorTrainer, step: Callable[..., object], start: float, warm_up: int, steps: int
 ) -> Timing:
     stream = batches(trainer.data, trainer.plan, 0, trainer.per_pass, trainer.device)
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 from minictl.data.dataset import Category
 from minictl.data.given import Given
 from minictl.data.images import IntensityRange
-from minictl.models.architecture import Architecture, Scale
+from minictl.models.architecture import Architecture, Correction, Scale
 from minictl.run import FORMAT, read_metadata
 
 METADATA = "minictl.model"
@@ -22,6 +22,7 @@ class Card(Struct, frozen=True):
     novel: list[str]
     learnt_from: list[str]  # the digests of its images
     given: list[Given]  # shots and accepted boxes
+    correction: Correction | None = None
     format: int = FORMAT
 
 

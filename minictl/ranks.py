@@ -145,7 +145,7 @@ def _joined() -> Iterator[None]:
         # torchrun keeps its store through a restart, and with it the addresses of the ranks that were lost.
         store = distributed.PrefixStore(f"minictl/{os.environ['TORCHELASTIC_RESTART_COUNT']}", store)
         distributed.init_process_group("gloo", store=store, rank=place, world_size=size, timeout=PATIENCE)
-        atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
+        atexit.register(lambda: distributed.destroy_process_group() if distributed.is_initialized() else None)
     _world.channel = _world.channel or distributed.new_group(backend="gloo", timeout=PATIENCE)
     _world.rank, _world.count = distributed.get_rank(), distributed.get_world_size()
     try:

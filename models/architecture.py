@@ -24,6 +24,15 @@ class Architecture(Struct, frozen=True):
     regions: Size = 512  # the proposals of an image that the heads learn from
 
 
+class Correction(Struct, frozen=True):
+    """The correction network that may go with a detector."""
+
+    key: str  # a hash of everything that it was trained from
+    backbone: Backbone
+    side: Size  # of its crops
+    cgnl: bool
+
+
 class Scale(Struct, frozen=True):
     """The working scale: an image's short side becomes `short`, unless its long side would pass `long`."""
 

@@ -36,6 +36,10 @@ def fast_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
+def in_precision(device: torch.device, precision: torch.dtype) -> torch.autocast:
+    return torch.autocast(device.type, torch.bfloat16, enabled=precision == torch.bfloat16)
+
+
 def keep_freed_memory() -> None:
     """Stop glibc from handing each layer's buffers back to the kernel, which costs a fifth of the time."""
     if platform.libc_ver()[0] == "glibc":

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from minictl.errors import MinictlError
+from minictl.models.device import in_precision
 from minictl.models.encoders import Encoder, Transformer
 from minictl.models.resnet import (
     DEVIATION,
@@ -60,7 +61,7 @@ class ResNet(Encoder):
 
     def encode(self, pixels: Tensor) -> dict[str, Tensor]:
         """`patches` (B, h, w, D)."""
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16):
+        with in_precision(self.device, self.dtype):
             features = self.network(normalised(pixels.to(self.device).permute(0, 3, 1, 2)))
         return {"patches": features.permute(0, 2, 3, 1).float()}
 

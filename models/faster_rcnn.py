@@ -15,7 +15,7 @@ from torchvision.ops import batched_nms
 
 from minictl.models.architecture import Architecture
 from minictl.models.compiling import CompiledWhereItPays
-from minictl.models.device import fast_dtype, keep_freed_memory
+from minictl.models.device import fast_dtype, in_precision, keep_freed_memory
 from minictl.models.pyramid import Pyramid
 from minictl.models.resnet import frozen_resnet, normalised
 from minictl.models.roi_heads import RoIHeads
@@ -67,7 +67,7 @@ class FasterRCNN(nn.Module):
         self, pixels: Tensor, sizes: Tensor, targets: Targets, extra: Tensor | None = None
     ) -> dict[str, Tensor]:
         """The losses of a batch. `extra` (B, N, 4) join the proposals."""
-        with self._autocast(pixels):
+        with in_precision(pixels.device, self.precision):
             pyramid, anchors = self._look(pixels, sizes)
             proposals = self.rpn.propose(anchors, sizes, 2 * self.architecture.proposals)
             proposals = proposals if extra is None else torch.cat([proposals, extra], dim=1)
@@ -78,12 +78,20 @@ class FasterRCNN(nn.Module):
     @torch.no_grad()
     def score(self, pixels: Tensor, sizes: Tensor, extra: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """(B, P, C, 4) boxes and (B, P, C) scores before NMS. `extra` (B, N, 4) follow the proposals."""
-        with self._autocast(pixels):
+        with in_precision(pixels.device, self.precision):
             pyramid, anchors = self._look(pixels, sizes)
             proposals = self.rpn.propose(anchors, sizes, self.architecture.proposals)
             proposals = proposals if extra is None else torch.cat([proposals, extra], dim=1)
             scored: tuple[Tensor, Tensor] = self.roi_heads(pyramid, proposals, sizes)
             return scored
+
+    @torch.no_grad()
+    def describe(self, pixels: Tensor, boxes: list[Tensor]) -> Tensor:
+        """(N, D): what the classifier sees of the boxes of one image."""
+        with in_precision(pixels.device, self.precision):
+            pyramid = Pyramid(list(self.backbone(normalised(pixels)).values()))
+            hidden: Tensor = self.roi_heads.box_head(pyramid.pool(boxes[0][None], self.roi_heads.samples)[0])
+            return hidden.float()
 
     @torch.no_grad()
     def fit_new_pyramid(self, pixels: Tensor) -> None:
@@ -112,9 +120,6 @@ class FasterRCNN(nn.Module):
         inside = (rows[:, None] < sizes[:, 1, None, None]) & (columns < sizes[:, 0, None, None])
         pyramid = Pyramid(list(self.backbone(normalised(pixels).mul_(inside[:, None])).values()))
         return pyramid, self.rpn(pixels, pyramid)
-
-    def _autocast(self, pixels: Tensor) -> torch.autocast:
-        return torch.autocast(pixels.device.type, torch.bfloat16, enabled=self.precision == torch.bfloat16)
 
 
 def padded(images: Sequence[Tensor], multiple: int = STRIDE) -> tuple[Tensor, Tensor]:

@@ -46,3 +46,8 @@ def clip(boxes: Tensor, sizes: Tensor) -> Tensor:
 def take(values: Tensor, places: Tensor) -> Tensor:
     """(B, K, ...) from (B, N, ...): for each image, the rows at its own (B, K) places."""
     return values[torch.arange(len(values), device=places.device)[:, None], places]
+
+
+def likeliest(boxes: Tensor, scores: Tensor) -> Tensor:
+    """(..., P, 4): each proposal's box as its likeliest class, from (..., P, C, 4) and (..., P, C)."""
+    return boxes.take_along_dim(scores.argmax(dim=-1)[..., None, None], dim=-2).squeeze(-2)

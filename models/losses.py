@@ -6,8 +6,18 @@ import torch
 from torch import Tensor
 from torch.nn.functional import smooth_l1_loss
 
+from minictl.models.geometry import share_inside
+
 if TYPE_CHECKING:
     from torchvision.models.detection._utils import BoxCoder
+
+
+MOST_INSIDE = 0.4
+
+
+def may_be_unlabelled(boxes: Tensor, labelled: Tensor) -> Tensor:
+    """(..., K): the boxes that are no part of any (..., N, 4) labelled object (Li et al.'s UOM)."""
+    return (share_inside(boxes, labelled) < MOST_INSIDE).all(dim=-1)
 
 
 def class_errors(logits: Tensor, right: Tensor) -> Tensor:

@@ -79,7 +79,7 @@ def test_predict_goes_on_after_a_lost_rank(world, trained, tmp_path):
 RETRAINING = """
 import os, sys, torch
 import minictl
-from minictl.training.trainer import Trainer
+from minictl.training.detector_trainer import DetectorTrainer as Trainer
 
 original = Trainer.train
 

@@ -107,6 +107,8 @@ def show_training(summary: "TrainingSummary") -> None:
         f"Trained {summary.backbone}-FPN, {summary.mode}, for {summary.iterations:,} steps "
         f"on {summary.images:,} image(s)."
     )
+    if summary.correction:
+        say(f"A {summary.correction} corrects its scores.")
     if summary.online_share is not None:
         say(f"By the end, {summary.online_share:.0%} of the mined boxes were the teacher's.")
     if summary.peak_gpu_gb:

@@ -31,7 +31,7 @@ class ModelScanner:
         return ModelScanner, self._made_from
 
     def __call__(self, images: Sequence[ImageFile]) -> Iterator[tuple[ImageFile, Boxes]]:
-        self.encoder.network.compile_if_long(len(images))
+        self.encoder.model.detector.compile_if_long(len(images))
         panes = map(Pane.of_all, images)
         for view in filter(None, with_progress(self.viewer.views(panes), "Predicting", len(images))):
             boxes = view.outputs["class_boxes"] * max(view.image.size)  # NMS has a least size, in pixels

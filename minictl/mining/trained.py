@@ -14,9 +14,10 @@ from minictl.mining.prototypes import Prototypes
 from minictl.mining.recipe import Recipe
 from minictl.mining.views import View
 from minictl.model_card import read_card
-from minictl.model_file import load_model
+from minictl.model_file import Model, load_model
 from minictl.models.encoders import Encoder
-from minictl.models.faster_rcnn import FasterRCNN, padded
+from minictl.models.faster_rcnn import padded
+from minictl.models.geometry import likeliest
 from minictl.models.weights import Weights
 
 
@@ -33,12 +34,18 @@ class TrainedEncoder(Encoder):
     def encode(self, pixels: Tensor) -> dict[str, Tensor]:
         """`class_boxes` (B, P, C, 4) as corners in 0..1, and `class_scores` (B, P, C)."""
         batch, sizes = padded(pixels.to(self.device).permute(0, 3, 1, 2).unbind())
-        boxes, scores = self.network.score(batch, sizes)
+        boxes, scores = self.model.detector.score(batch, sizes)
+        if self.model.correction:
+            scores = self.model.correction.corrected(batch, boxes, scores)
         return {"class_boxes": boxes / sizes[0].repeat(2), "class_scores": scores}
 
     @cached_property
-    def network(self) -> FasterRCNN:
-        return load_model(self.weights.file)[0].placed(self.device)
+    def model(self) -> Model:
+        model = load_model(self.weights.file)
+        model.detector.placed(self.device)
+        if model.correction:
+            model.correction.placed(self.device)
+        return model
 
 
 @dataclass(frozen=True)
@@ -65,5 +72,4 @@ class TrainedDetector:
 def best_boxes(view: View) -> Tensor:
     """(P, 4): each proposal's box as its likeliest class, the most object-like first."""
     boxes, scores = view.outputs["class_boxes"], view.outputs["class_scores"]
-    best = boxes.take_along_dim(scores.argmax(dim=1)[:, None, None], dim=1)[:, 0]
-    return best[scores.amax(dim=1) > 0]
+    return likeliest(boxes, scores)[scores.amax(dim=1) > 0]

@@ -14,7 +14,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from minictl import ranks
 from minictl.data.boxes import Boxes
-from minictl.data.images import read_image
+from minictl.data.images import ImageFile, read_image
+from minictl.models.architecture import Scale
 from minictl.models.faster_rcnn import STRIDE, padded
 from minictl.models.sources import Source
 from minictl.models.targets import Targets
@@ -42,7 +43,7 @@ def batches(
     weights = (
         repeat_factors(data.examples, len(data.classes)) if plan.additions else np.ones(len(data.examples))
     )
-    # Whole images of mixed shapes and zooms would be half padding, so a step has one zoom and one orientation.
+    # Whole images of mixed shapes would be half padding, so a step has one zoom and one orientation.
     upright = np.array([e.image.size[0] < e.image.size[1] for e in data.examples]) & plan.whole_images
     sampler = Sampler(weights, plan.batch, plan.seed, ranks.rank(), ranks.count(), upright)
 
@@ -62,6 +63,16 @@ def first_views(data: TrainingSet, plan: Plan, device: torch.device) -> Tensor:
     """The pixels of up to 32 crops, and few enough for any device."""
     count = int(np.clip(2**21 // (plan.crop or plan.scale.long) ** 2, 2, 32))
     return next(batches(data, structs.replace(plan, batch=count * ranks.count()), 0, count, device))[0].pixels
+
+
+def plain_view(
+    image: ImageFile, boxes: Boxes, data: TrainingSet, scale: Scale, device: torch.device
+) -> tuple[Tensor, Tensor, Tensor]:
+    """A whole image at the working scale, as a batch of one: pixels, sizes, and its (N, 4) boxes there."""
+    size = scale.resized(image.size)
+    picture = read_image(image, data.intensities).resize(size, Image.Resampling.BICUBIC)
+    pixels, sizes = padded([torch.from_numpy(np.array(picture)).to(device).permute(2, 0, 1)])
+    return pixels, sizes, sizes.new_tensor(boxes.xyxy * (size * 2) / (image.size * 2))
 
 
 def weak_view(

@@ -7,16 +7,12 @@ feeds on its own boxes drifts further. The shots are too few to teach it otherwi
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-import torch
-from PIL import Image
-
 from minictl import ranks
 from minictl.data.box_sizing import enough, size_errors
 from minictl.data.boxes import Boxes
-from minictl.data.images import read_image
 from minictl.models.architecture import Scale
-from minictl.models.faster_rcnn import FasterRCNN, detections, padded
+from minictl.models.faster_rcnn import FasterRCNN, detections
+from minictl.training.batches import plain_view
 from minictl.training.examples import TrainingSet
 
 LEAST_SCORE = 0.3
@@ -34,12 +30,9 @@ def _on_the_shots(model: FasterRCNN, data: TrainingSet, scale: Scale) -> Iterato
     """Each image's shots and the model's boxes, best first, at the working scale."""
     device = next(model.parameters()).device
     for image, shots in enough(data.shots):
-        size = scale.resized(image.size)
-        picture = read_image(image, data.intensities).resize(size, Image.Resampling.BICUBIC)
-        boxes, scores = model.score(
-            *padded([torch.from_numpy(np.array(picture)).to(device).permute(2, 0, 1)])
-        )
+        pixels, sizes, corners = plain_view(image, shots, data, scale, device)
+        boxes, scores = model.score(pixels, sizes)
         found = Boxes.of(
             *(column.cpu().numpy() for column in detections(boxes[0], scores[0], LEAST_SCORE, 1000))
         )
-        yield replace(shots, xyxy=shots.xyxy * (size * 2) / (image.size * 2)), found
+        yield replace(shots, xyxy=corners.double().cpu().numpy()), found

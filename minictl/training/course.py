@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from logging import getLogger
+from typing import cast
 
 import msgspec
 import numpy as np
@@ -12,14 +13,16 @@ from msgspec.structs import replace
 from minictl import ranks
 from minictl.atomic import replacing, write_bytes
 from minictl.errors import MinictlError
-from minictl.model_card import Card
-from minictl.model_file import model_bytes
+from minictl.model_card import Card, read_card
+from minictl.model_file import Model, load_model
+from minictl.models.correction import CorrectionNetwork
 from minictl.models.sources import Source
 from minictl.run import Run, encode_record
+from minictl.training.correction_trainer import CorrectionTrainer
+from minictl.training.detector_trainer import DetectorTrainer
 from minictl.training.examples import TrainingSet
 from minictl.training.request import Request
 from minictl.training.summary import ClassBoxes, Training, TrainingSummary, read_training, write_training
-from minictl.training.trainer import Trainer
 
 log = getLogger(__name__)
 
@@ -32,7 +35,11 @@ def make_model(
     report: Callable[[], object] | None = None,
 ) -> TrainingSummary:
     """`report` writes the run's report anew, for a training that it shows."""
-    began, trainer, file = time.monotonic(), Trainer(run, request, data), run.model(request.model)
+    began, trainer, file = time.monotonic(), DetectorTrainer(run, request, data), run.model(request.model)
+    if trainer.start.card and trainer.start.card.correction and not request.refine:
+        log.info(
+            f"The correction network of {request.init} is left out. `finetune --refine` trains a new one."
+        )
     training, trouble = read_training(run, request.model), None
     if training and training.key == trainer.key and file.exists():
         log.info(f"{file} has had this very training already.")
@@ -43,7 +50,7 @@ def make_model(
             raise MinictlError(f"{trouble} No model had been reached, and none was changed. {cure}")
         key = f"{trainer.key}-stopped" if trouble else trainer.key
         with replacing(file) as (draft,):
-            draft.write_bytes(model_bytes(trainer.teacher, _card(trainer, key)))
+            draft.write_bytes(Model(_card(trainer, key), trainer.teacher).to_bytes())
             run.set_model_aside(file, unless_same_as=draft)
         summary = _summary(trainer, time.monotonic() - began, str(run.report) if report else None)
         training = Training(
@@ -61,7 +68,27 @@ def make_model(
     return training.summary
 
 
-def _card(trainer: Trainer, key: str) -> Card:
+def set_correction(run: Run, request: Request, data: TrainingSet) -> str | None:
+    """Give the model that was just made the correction network asked for, or none. Gives its backbone."""
+    file = run.model(request.model)
+    card, trainer = read_card(file), CorrectionTrainer(run, request, data) if request.refine else None
+    wanted, network = trainer.correction if trainer else None, None
+    if card.correction != wanted:
+        if trainer:
+            if trouble := ranks.everywhere(trainer.train)[0]:
+                raise MinictlError(f"{trouble} {file} did not get this correction network.")
+            network = cast(CorrectionNetwork, trainer.state.teacher)
+        with replacing(file) as (draft,):
+            model = Model(replace(card, correction=wanted), load_model(file).detector, network)
+            draft.write_bytes(model.to_bytes())
+            if card.correction:
+                run.set_model_aside(file, unless_same_as=draft)
+    if trainer:
+        trainer.checkpoint.unlink(missing_ok=True)
+    return wanted.backbone if wanted else None
+
+
+def _card(trainer: DetectorTrainer, key: str) -> Card:
     data, earlier = trainer.data, trainer.start.card
     return Card(
         key,
@@ -77,7 +104,7 @@ def _card(trainer: Trainer, key: str) -> Card:
     )
 
 
-def _summary(trainer: Trainer, seconds: float, report: str | None) -> TrainingSummary:
+def _summary(trainer: DetectorTrainer, seconds: float, report: str | None) -> TrainingSummary:
     data, request, last = trainer.data, trainer.request, trainer.state.history[-1]
     labels = np.concatenate([example.boxes.labels for example in data.examples])
     sources = np.concatenate([example.sources for example in data.examples])

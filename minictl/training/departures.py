@@ -28,5 +28,10 @@ def announce_training(request: Request, data: TrainingSet, plan: Plan, layers: L
             varied_colour=(plan.vary_colour, True),
             start=("a warm-up" if plan.warm_up else "a few-shot detector", "a few-shot detector"),
         )
-    if (request.preset, request.model) == ("paper-coco", "fewshot"):
+    announce_departures(
+        imprinting=(request.imprint, False),
+        CGDP=(request.cgdp, False),
+        correction_network=(request.refine, False),
+    )
+    if (request.preset, request.model, request.imprint) == ("paper-coco", "fewshot", False):
         announce_departures(novel_rows=("random at first", "first trained alone"))

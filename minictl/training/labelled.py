@@ -27,8 +27,15 @@ def base_set(annotations: Labels, intensities: IntensityRange | None) -> Trainin
     return TrainingSet(classes, none, examples, [], intensities)
 
 
-def balanced_set(base: TrainingSet, shots: Labels, seed: int, *, careful: bool) -> TrainingSet:
-    """Every shot, and as many boxes of each base class as a novel class has.
+def shuffled(base: TrainingSet, seed: int) -> TrainingSet:
+    order = np.random.default_rng(seed).permutation(len(base.examples))
+    return replace(base, examples=[base.examples[place] for place in order])
+
+
+def balanced_set(
+    base: TrainingSet, shots: Labels, seed: int, *, careful: bool, labels_a_shot: int = 1
+) -> TrainingSet:
+    """Every shot, and from the first base images as many boxes of each class as a novel class has.
 
     In TFA all else is background. If `careful`, the other labels are ignore regions, and a shot's image may
     hold more than what was boxed in it.
@@ -39,8 +46,8 @@ def balanced_set(base: TrainingSet, shots: Labels, seed: int, *, careful: bool) 
     drawn = [(shot.image, shot.boxes.relabelled(from_novel)) for shot in shots.images]
     count = median_high(np.bincount(Boxes.join(boxes for _, boxes in drawn).labels)[from_novel].tolist())
 
-    examples, wanted, random = [], np.where(novel, 0, count), np.random.default_rng(seed)
-    for example in (base.examples[place] for place in random.permutation(len(base.examples))):
+    examples, wanted, random = [], np.where(novel, 0, labels_a_shot * count), np.random.default_rng(seed)
+    for example in base.examples:
         sources = np.where(example.sources == Source.LABEL, Source.DOUBTFUL, example.sources)
         for label in np.unique(example.objects.labels):
             if wanted[label]:  # one box of a class from an image, for the most variety
@@ -63,6 +70,18 @@ def balanced_set(base: TrainingSet, shots: Labels, seed: int, *, careful: bool) 
         for label, box in zip(boxes.labels.tolist(), boxes.xyxy.tolist(), strict=True)
     ]
     return TrainingSet(classes, novel, examples, given, base.intensities, drawn)
+
+
+def full_set(base: TrainingSet, balanced: TrainingSet, *, distractors: bool) -> TrainingSet:
+    """All base images, which with `distractors` may hide the novel classes, and the shots."""
+    novel = balanced.novel
+    hidden = (np.arange(len(novel)) >= len(base.classes)) & distractors
+    examples = [replace(example, unlabelled=hidden) for example in base.examples]
+    examples += [
+        Example(image, boxes, np.full(len(boxes), Source.LABEL), np.ones_like(novel))
+        for image, boxes in balanced.shots
+    ]
+    return replace(balanced, examples=examples)
 
 
 def _with_a_box(annotations: Labels) -> list[Category]:

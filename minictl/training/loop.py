@@ -15,6 +15,7 @@ from tqdm import tqdm
 
 from minictl import ranks
 from minictl.training.batches import Batch
+from minictl.training.examples import TrainingSet
 from minictl.training.history import Window, trouble
 from minictl.training.logs import event_log
 from minictl.training.presets import Plan
@@ -34,6 +35,7 @@ class Stage:
     """A stretch of the plan's steps."""
 
     name: str
+    data: TrainingSet
     step: Step
     end: int
     checkpoint: Path

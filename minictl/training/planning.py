@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from minictl import ranks
 from minictl.data.dataset import places
 from minictl.errors import MinictlError
-from minictl.models.faster_rcnn import FasterRCNN
 from minictl.training.examples import TrainingSet
 from minictl.training.presets import NARROW, Plan, make_plan
 from minictl.training.request import Preset, Request
@@ -58,7 +57,7 @@ def plan_and_start(preset: Preset, request: Request, data: TrainingSet) -> tuple
     if card and -1 not in places(data.classes, card.classes):  # the teacher can mine from the first step
         plan = replace(plan, warm_up=0)
     ramp = min(plan.ramp, 1 + plan.iterations // 10)
-    share = backbone_share(start.model) if plan.optimiser == "AdamW" else 1
+    share = backbone_share(start.model.backbone.body) if plan.optimiser == "AdamW" else 1
     return replace(plan, architecture=start.model.architecture, ramp=ramp, backbone_share=share), start
 
 
@@ -66,11 +65,9 @@ def _given(request: Request, *names: str) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(request, name)) is not None}
 
 
-def backbone_share(model: FasterRCNN) -> float:
+def backbone_share(resnet: torch.nn.Module) -> float:
     """AdamW's steps ignore the size of a weight, and some ResNets' weights are a tenth of others'."""
-    kernels = (
-        parameter.detach() for parameter in model.backbone.body.parameters() if parameter.requires_grad
-    )
+    kernels = (parameter.detach() for parameter in resnet.parameters() if parameter.requires_grad)
     return round(min(1, median(kernel.std().item() for kernel in kernels) / USUAL_WEIGHT), 2)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from minictl.models.architecture import Architecture, Scale
+from minictl.models.architecture import Architecture, Backbone, Scale
 from minictl.run import ModelName
 from minictl.training.examples import TrainingSet
 from minictl.training.request import Layers, Preset
@@ -93,6 +93,8 @@ _BUDGETS = {
 }
 EPOCHS, TUNING_EPOCHS = 30, 60
 TUNING_RATES: dict[ModelName, float] = {"fewshot": 3e-3, "final": 3e-4}
+CORRECTION_EPOCHS, CORRECTION_STEPS = 3, (200, 30_000)
+CROP_SIDES: dict[Backbone, int] = {"resnet18": 96, "resnet50": 224, "resnet101": 224}
 
 
 def make_plan(preset: Preset, model: ModelName, data: TrainingSet, short: int | None = None) -> Plan:
@@ -107,6 +109,17 @@ def make_plan(preset: Preset, model: ModelName, data: TrainingSet, short: int | 
         return replace(plan, warm_up=0)
     steps = int(np.clip(round(TUNING_EPOCHS * len(data.examples) / plan.batch, -2), 100, plan.iterations))
     return replace(plan, warm_up=0, iterations=steps, learning_rate=TUNING_RATES[model])
+
+
+def correction_plan(architecture: Architecture, scale: Scale, images: int, steps: int | None) -> Plan:
+    """For the correction network of such a detector. Its warm-up is the stage of the base classes."""
+    batch = 8
+    steps = steps or int(np.clip(round(CORRECTION_EPOCHS * images / batch, -2), *CORRECTION_STEPS))
+    return Plan(
+        architecture, scale, zoom=(0.8, 1.25), crop=None, batch=batch, iterations=steps, optimiser="AdamW",
+        learning_rate=5e-4, weight_decay=0.05, ramp=1 + steps // 20, drops=(), warm_up=0.75, ema=0.97,
+        delta=0, additions=True, vary_colour=False,
+    )  # fmt: skip
 
 
 def layers_that_learn(preset: Preset, model: ModelName) -> Layers:

@@ -12,6 +12,7 @@ from minictl.run import ModelName
 Preset = Literal["cpu", "gpu", "paper-voc", "paper-coco"]
 Mingling = Literal["both", "proposals", "nms", "none"]  # where the offline boxes enter Eq. 6
 Layers = Literal["outputs", "head", "all"]  # what learns: the output layers, the whole RoI head, or all
+Distractors = Literal["uom", "anywhere", "nowhere"]  # where a background box may be a novel object
 
 MODES: dict[ModelName, str] = {
     "base": "base training",
@@ -47,10 +48,16 @@ class Request(Struct, frozen=True):
 
     # Of `finetune`.
     layers: Layers | None = None
+    imprint: bool = False
+    cgdp: bool = False
+    refine: bool = False
+    refine_iterations: Annotated[int, Meta(ge=2, le=10**8)] | None = None
+    cgnl: bool = True
+    distractors: Distractors = "uom"
 
     @classmethod
     def of(cls, model: ModelName, **options: Any) -> "Request":
-        if options.get("init") and options.get("backbone_weights"):
+        if options.get("init") and options.get("backbone_weights") and not options.get("refine"):
             raise MinictlError(
                 "Give --init or --backbone-weights, not both: a detector has its own backbone."
             )

@@ -29,21 +29,40 @@ class Start:
     card: Card | None = None  # of our own model
 
 
+@dataclass(frozen=True)
+class Pretrained:
+    """An ImageNet ResNet's weights."""
+
+    name: str
+    digest: str
+    backbone: Backbone
+    state: dict[str, torch.Tensor]
+
+    def load_into(self, resnet: torch.nn.Module) -> None:
+        load_whole(resnet, self.state, self.name, f"a {self.backbone}")
+
+
+def imagenet_resnet(backbone: Backbone, weights: str | None, asked: bool) -> Pretrained:
+    """`asked` says that the user named the backbone, which the weights must then fit."""
+    name = weights or f"timm/{backbone}.a1_in1k"
+    found = find_file(name, "--backbone-weights")
+    state = resnet_state(read_checkpoint(found.file))
+    return Pretrained(
+        name, found.digest, _agreed(which_resnet(state), backbone if asked else None, name), state
+    )
+
+
 def from_backbone(architecture: Architecture, classes: int, weights: str | None, asked: bool) -> Start:
-    """`asked` says that the user named the architecture's backbone, which the weights must then fit."""
-    name = weights or f"timm/{architecture.backbone}.a1_in1k"
     try:
-        found = find_file(name, "--backbone-weights")
+        resnet = imagenet_resnet(architecture.backbone, weights, asked)
     except MinictlError as error:
         raise MinictlError(
             f"{error}\nOr choose another start: --backbone resnet101, resnet50 or resnet18; "
             "--backbone-weights with an ImageNet ResNet's file; or --init with a detector."
         ) from None
-    state = resnet_state(read_checkpoint(found.file))
-    backbone = _agreed(which_resnet(state), architecture.backbone if asked else None, name)
-    model = FasterRCNN(replace(architecture, backbone=backbone), classes)
-    load_whole(model.backbone.body, state, name, f"a {backbone}")
-    return Start(model, name, found.digest)
+    model = FasterRCNN(replace(architecture, backbone=resnet.backbone), classes)
+    resnet.load_into(model.backbone.body)
+    return Start(model, resnet.name, resnet.digest)
 
 
 def our_card(path: Path) -> Card | None:
@@ -56,7 +75,7 @@ def our_card(path: Path) -> Card | None:
 def from_detector(path: Path, architecture: Architecture, classes: Sequence[Category], asked: bool) -> Start:
     """TFA's head surgery: the background and the classes that the file knows by name keep their rows."""
     card = our_card(path)
-    state = load_model(path)[0].state_dict() if card else read_checkpoint(path)
+    state = load_model(path).detector.state_dict() if card else read_checkpoint(path)
     backbone = _agreed(which_resnet(state, "backbone.body."), architecture.backbone if asked else None, path)
     if not card:
         architecture = replace(architecture, channels=256, head_width=1024, smallest_anchor=32, samples=2)

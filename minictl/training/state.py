@@ -20,11 +20,11 @@ from minictl.training.sharing import Sharing
 class State:
     """The student learns, and the teacher is its moving average, which is the model that is saved."""
 
-    def __init__(self, student: nn.Module, plan: Plan) -> None:
+    def __init__(self, student: nn.Module, body: nn.Module, plan: Plan) -> None:
+        """`body` is the student's pretrained part."""
         self.student, self.teacher = student, copy.deepcopy(student).requires_grad_(False)
         self.history: list[Window] = []
         self.parameters = [parameter for parameter in student.parameters() if parameter.requires_grad]
-        body = student.get_submodule("backbone.body")
         pretrained = sum(parameter.requires_grad for parameter in body.parameters())  # they come first
         groups = [
             {"params": self.parameters[:pretrained], "share": plan.backbone_share},

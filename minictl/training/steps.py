@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from minictl.models.faster_rcnn import FasterRCNN
 from minictl.models.geometry import clip
 from minictl.models.sources import Source
+from minictl.models.targets import Targets
 from minictl.training.batches import Batch
 from minictl.training.loop import Figures
 from minictl.training.presets import Plan
@@ -36,13 +37,18 @@ class DetectorStep:
             )
         if self.teacher or additions:  # the paper has the strong view in its online stage only
             pixels = StrongView(self.plan)(pixels)
-        counts = {name: (targets.sources == source).sum() / len(pixels) for name, source in COUNTED.items()}
         extra = None
         if additions:
             # The heads need not wait for the RPN to find the objects, and see their own false alarms often.
             near = shaken(targets.boxes * targets.objects[..., None], 0.3), shaken(tempting, 0.1)
             extra = clip(torch.cat(near, dim=1), batch.sizes)
-        return self.student(pixels, batch.sizes, targets, extra), counts
+        return self.student(pixels, batch.sizes, targets, extra), boxes_an_image(targets)
+
+
+def boxes_an_image(targets: Targets) -> Figures:
+    return {
+        name: (targets.sources == source).sum() / len(targets.sources) for name, source in COUNTED.items()
+    }
 
 
 def shaken(boxes: Tensor, share: float) -> Tensor:

@@ -35,6 +35,7 @@ class TrainingSummary:
     model_file: str
     logs: str
     report: str | None  # it shows the retraining alone
+    correction: str | None = None  # the backbone of the correction network
 
 
 class Tested(Struct, frozen=True):

@@ -29,7 +29,8 @@ def test_only_what_the_shots_agree_on_is_corrected(errors, expected):
 def test_a_user_who_draws_one_class_wider_gets_wider_boxes_of_it(trained):
     run = Run(trained)
     data = training_set(current_selection(run, run.record()), shots_only=False, careful=True)
-    (teacher, card), (student, _) = load_model(run.model("retrained")), load_model(run.model("retrained"))
+    model, other = load_model(run.model("retrained")), load_model(run.model("retrained"))
+    teacher, student, card = model.detector, other.detector, model.card
     pixels = torch.from_numpy(np.array(scene(20)[0].resize(card.scale.resized((320, 240))))).permute(2, 0, 1)
 
     def best_sides(model):
