@@ -17,6 +17,7 @@ def announce_training(request: Request, data: TrainingSet, plan: Plan, layers: L
         IoU_branch=(ours.iou_branch, theirs.iou_branch),
         short_side=(plan.scale.short, paper.scale.short),
         steps=(plan.iterations, paper.iterations),
+        EMA_rate=(plan.ema, paper.ema),
         batch=(plan.batch, paper.batch),
         learning_rate=(plan.learning_rate, paper.learning_rate),
         learning_layers=(layers, layers_that_learn(request.preset, request.model)),

@@ -26,6 +26,9 @@ def plan_and_start(preset: Preset, request: Request, data: TrainingSet) -> tuple
     plan = make_plan(
         preset, request.model, data, request.scale or (card.scale.short if card and keeps_scale else None)
     )
+    if request.by_the_paper and request.iterations and request.iterations < plan.iterations:
+        # The teacher is the model that is saved, and must keep up with a shorter schedule.
+        plan = replace(plan, ema=round(plan.ema ** (plan.iterations / request.iterations), 4))
     plan = replace(plan, **_given(request, "iterations", "batch", "learning_rate", "vary_colour", "seed"))
     if plan.batch < ranks.count():
         raise MinictlError(
