@@ -34,6 +34,7 @@ def command_line(description: str | None) -> argparse.ArgumentParser:
     smaller.add_argument("--base-preset", choices=("cpu", "gpu"), help="ours learn more in a short schedule")
     smaller.add_argument("--backbone")
     smaller.add_argument("--narrow", action="store_true")
+    smaller.add_argument("--quality", choices=["fast"], help="shows the discriminator smaller pictures")
     smaller.add_argument("--learning-rate", type=float, help="of retraining")
     for name in ("scale", "batch", "base-steps", "tuning-steps", "retraining-steps", "max-test"):
         smaller.add_argument(f"--{name}", type=int)
@@ -107,6 +108,7 @@ class Protocol:
         """The rows share one cache, so that the networks see each image once."""
         detector, run, cache = self.tfa(), self.home / row, self.options.work.absolute() / "cache"
         inputs = {"shots": self.shots, "detector": detector, "discriminator": self.options.discriminator}
+        inputs["quality"] = self.options.quality
         if not run.exists():
             minictl.mine(run=run, sample=1, cache_gb=0, **self.base, **inputs, **switches)
             cache.mkdir(exist_ok=True)
