@@ -84,10 +84,8 @@ def split(
     unseen = {picture.path for picture in held_out}
     training = [picture for picture in data.training if picture.path not in unseen]
     shots = draw_shots(training, data.classes, new, k, seed, absolute(shot_lists) if shot_lists else None)
-    # An image with novel objects alone is no base image: the base set was labelled without them in mind.
-    holding = ((picture, set(picture.entry.boxes.labels.tolist())) for picture in training)
-    base = [picture for picture, labels in holding if labels.difference(new) and labels.isdisjoint(unwanted)]
-    if not base:
+    base = [picture for picture in training if not np.isin(picture.entry.boxes.labels, unwanted).any()]
+    if not _with_a_base_class(base, new):
         raise MinictlError(
             "No image is left that holds a base class. Name fewer classes in --novel or --exclude."
         )
@@ -99,9 +97,8 @@ def split(
             _linked(draft / name, own) for name, own in (("base", base), ("shots", shots), ("test", tested))
         )
         shots = [replace(one, entry=replace(one.entry, name=f"shots/{one.entry.name}")) for one in shots]
-        labels = _write(draft / "base.json", base, data.classes, old) + _write(
-            draft / "shots.json", shots, data.classes, new
-        )
+        labels = _write(draft / "base.json", _with_a_base_class(base, new), data.classes, old)
+        labels += _write(draft / "shots.json", shots, data.classes, new)
         hidden = _write(draft / "hidden.json", base, data.classes, new)
         true = _write(draft / "test.json", tested, data.classes, range(len(data.classes)))
     rows = [
@@ -109,6 +106,11 @@ def split(
         for label, category in enumerate(data.classes)
     ]
     return SplitSummary(rows, len(base), len(tested), str(out))
+
+
+def _with_a_base_class(pictures: Sequence[Picture], novel: Sequence[int]) -> list[Picture]:
+    """As in TFA, the others are in the base set, to be mined, but base training never draws them."""
+    return [picture for picture in pictures if not np.isin(picture.entry.boxes.labels, novel).all()]
 
 
 def _linked(folder: Path, pictures: Sequence[Picture]) -> list[Picture]:

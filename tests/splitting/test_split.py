@@ -48,7 +48,8 @@ def test_the_parts_are_apart_and_smaller_draws_are_among_larger_ones(labelled, t
     base, test, shots = (
         {link.resolve().name for link in (three / name).iterdir()} for name in ("base", "test", "shots")
     )
-    assert (summary.test_images, test & (base | shots), "8.jpg" in base) == (2, set(), False)
+    assert (summary.test_images, test & (base | shots)) == (2, set())
+    assert base - {image["file_name"] for image in load(three / "base.json")["images"]} == {"8.jpg"}
     assert boxes_in(one / "shots.json")[0] in boxes_in(three / "shots.json")
     assert (one / "base.json").read_bytes() == (three / "base.json").read_bytes()
 
