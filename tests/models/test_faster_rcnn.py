@@ -64,11 +64,11 @@ def test_a_new_pyramid_is_standardised_on_the_first_images():
 
 
 def test_a_backbone_with_small_weights_learns_more_slowly():
-    model = pretrained()
-    assert backbone_share(model) == 1
-    for parameter in model.backbone.body.parameters():
+    resnet = pretrained().backbone.body
+    assert backbone_share(resnet) == 1
+    for parameter in resnet.parameters():
         torch.nn.init.normal_(parameter, std=0.02)
-    assert backbone_share(model) == 0.1
+    assert backbone_share(resnet) == 0.1
 
 
 def test_boxes_equal_torchvisions(twins):
