@@ -20,14 +20,17 @@ BACKGROUND_IOU = 0.3
 
 @torch.no_grad()
 def imprint(classifier: nn.Linear, features: Tensor, rows: Tensor) -> None:
-    """Each of the (N,) `rows` becomes the mean direction of its (N, D) features.
+    """Each of the (N,) `rows` becomes the mean direction of its (N, D) features, less what all those share.
 
-    It gets the mean length of the other rows, so that it learns as fast as they do.
+    Features after a ReLU are all alike, so plain means would outscore every trained row. The background's
+    row turns only half way. Each gets the mean length of the other rows, and so learns as fast as they do.
     """
     weight, new = classifier.weight, rows.unique()
     kept = ~torch.isin(torch.arange(len(weight), device=rows.device), new)
-    sums = torch.zeros_like(weight).index_add(0, rows, normalize(features))
-    weight[new] = normalize(sums[new]) * weight[kept].norm(dim=1).mean()
+    means = torch.stack([normalize(features[rows == row]).mean(dim=0) for row in new])
+    directions = normalize(means - means.sum(dim=0) / max(2, len(means)))
+    directions[new == 0] += normalize(weight[:1])
+    weight[new] = normalize(directions) * weight[kept].norm(dim=1).mean()
 
 
 @torch.no_grad()

@@ -37,11 +37,12 @@ def test_cgnl_begins_as_nothing_and_then_relates_each_group_as_a_whole():
     torch.testing.assert_close(block(features) - features, (widened / deviations).view(1, 4, 1, 2))
 
 
-def test_an_imprinted_row_is_the_mean_direction_at_the_length_of_the_others():
+def test_an_imprinted_row_is_the_centred_mean_at_the_length_of_the_others():
     classifier = nn.Linear(2, 4, bias=False).requires_grad_(False)
-    classifier.weight.copy_(torch.tensor([[9.0, 9], [0, 1], [3, 0], [9, 9]]))
-    imprint(classifier, torch.tensor([[100.0, 0], [0, 1], [-3, 4]]), torch.tensor([3, 3, 0]))
-    expected = [[-1.2, 1.6], [0, 1], [3, 0], [math.sqrt(2), math.sqrt(2)]]
+    classifier.weight.copy_(torch.tensor([[-9.0, 0], [0, 1], [3, 0], [9, 9]]))
+    imprint(classifier, torch.tensor([[30.0, 40], [-3, 4], [0, -7]]), torch.tensor([3, 3, 0]))
+    # The means are (0, 0.8) and (0, -1). The background turns from (-1, 0) half way to (0, -1).
+    expected = [[-math.sqrt(2), -math.sqrt(2)], [0, 1], [3, 0], [0, 2]]
     torch.testing.assert_close(classifier.weight, torch.tensor(expected))
 
 
