@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from minictl.data.boxes import Boxes
 from minictl.data.images import inspect_image
 from minictl.mining.store import Result, read_result, write_result
 from minictl.run import Run
@@ -50,13 +49,13 @@ def small_run(source: Path, work: Path) -> Run:
 def large_run(small: Run, folder: Path, images: int, each: int | None = None) -> Run:
     """A small run's images and candidates, repeated.
 
-    With `each`, an image has that many of the run's candidates, drawn at random, and no file of its own.
+    With `each`, an image has that many of its candidates, drawn at random, and no file of its own.
     """
     result, large, random = read_result(small), Run(folder / "run"), np.random.default_rng(0)
-    everything, repeated = Boxes.join(mined.candidates for mined in result.images), []
-    for id, mined in zip(range(images), cycle(result.images)):
+    repeated = []
+    for id, mined in zip(range(images), cycle(one for one in result.images if len(one.candidates))):
         if each:
-            drawn = everything[random.integers(len(everything), size=each)]
+            drawn = mined.candidates[random.integers(len(mined.candidates), size=each)]
             scores = (drawn.scores * random.uniform(0.9, 1, each)).round(5)
             image, boxes = replace(mined.image, name=f"{id}.jpg"), replace(drawn, scores=scores)
         else:

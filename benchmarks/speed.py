@@ -14,7 +14,7 @@ import races
 import scale
 from sets import command_line, find_sets, print_header, print_machine
 
-PARTS = ("fast", "step", "files", "memory", "commands", "browse", "gpu")
+PARTS = ("fast", "step", "eval", "threshold", "memory", "commands", "browse", "gpu")
 
 
 def main() -> None:
@@ -27,7 +27,7 @@ def main() -> None:
     shutil.rmtree(work, ignore_errors=True)
     work.mkdir(parents=True)
 
-    if parts & {"fast", "step", "gpu", "files"}:
+    if parts & {"fast", "step", "gpu", "eval", "threshold"}:
         print_header("work", "baseline", "its seconds", "minictl's", "ratio", "start-up: its", "minictl's")
     if "fast" in parts:
         races.fast_mining(sets, work)
@@ -35,8 +35,9 @@ def main() -> None:
         races.cpu_step(sets, work)
     if "gpu" in parts:
         races.on_a_gpu(sets[0], work, options.device, options.trial)
-    if "files" in parts:
+    if "eval" in parts:
         scale.evaluation(work)
+    if "threshold" in parts:
         scale.thresholding(sets[0], work)
     if "memory" in parts:
         scale.memory(sets[0], work)

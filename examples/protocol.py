@@ -34,7 +34,7 @@ def command_line(description: str | None) -> argparse.ArgumentParser:
     smaller.add_argument("--base-preset", choices=("cpu", "gpu"), help="ours learn more in a short schedule")
     smaller.add_argument("--backbone")
     smaller.add_argument("--narrow", action="store_true")
-    smaller.add_argument("--quality", choices=["fast"], help="shows the discriminator smaller pictures")
+    smaller.add_argument("--quality", choices=["fast"], help="shows the frozen networks smaller pictures")
     smaller.add_argument("--learning-rate", type=float, help="of retraining")
     for name in ("scale", "batch", "base-steps", "tuning-steps", "retraining-steps", "max-test"):
         smaller.add_argument(f"--{name}", type=int)
@@ -84,7 +84,9 @@ class Protocol:
         return self._tuned("final", self.online())
 
     def starter(self) -> str:
-        minictl.prototypes(self.data / "base", self.shots, run=self.home / "starter")
+        minictl.prototypes(
+            self.data / "base", self.shots, run=self.home / "starter", quality=self.options.quality
+        )
         return "starter"
 
     def scores(self, row: str) -> dict[str, dict[str, float]]:

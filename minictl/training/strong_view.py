@@ -1,11 +1,14 @@
 """The student's view, after Unbiased Teacher. Nothing moves, so the teacher's boxes fit it as they are."""
 
+import math
+
 import torch
 from torch import Tensor
 from torchvision.transforms import v2
 
 from minictl.training.presets import Plan
 
+MOST_BLUR = 2 / 800  # its deviation, over the image's short side
 ERASINGS = ((0.7, (0.05, 0.2), (0.3, 3.3)), (0.5, (0.02, 0.2), (0.1, 6)), (0.3, (0.02, 0.2), (0.05, 8)))
 
 
@@ -17,9 +20,9 @@ class StrongView:
         changes = [v2.RandomApply([v2.ColorJitter(0.4, 0.4, 0.4, 0.1 if plan.vary_colour else None)], 0.8)]
         if plan.vary_colour:
             changes.append(v2.RandomGrayscale(0.2))
-        changes.append(
-            v2.RandomApply([v2.GaussianBlur(5, (0.1, 1)) if gentle else v2.GaussianBlur(13, (0.1, 2))], 0.5)
-        )
+        most = 1 if gentle else max(0.1, MOST_BLUR * plan.scale.short)
+        kernel = 5 if gentle else 1 + 2 * math.ceil(3 * most)
+        changes.append(v2.RandomApply([v2.GaussianBlur(kernel, (0.1, most))], 0.5))
         if not gentle:
             changes += [v2.RandomErasing(*erasing, value="random") for erasing in ERASINGS]
         self._change = v2.Compose(changes)
