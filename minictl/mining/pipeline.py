@@ -10,20 +10,18 @@ from msgspec.structs import asdict, replace
 
 from minictl import defaults, ranks
 from minictl.atomic import replacing, write_bytes
-from minictl.data.boxes import Boxes
-from minictl.data.coco_writer import complete_ids
-from minictl.data.folders import Pool, no_readable_image
-from minictl.data.images import ImageFile, intensity_range
+from minictl.data.folders import Pool
+from minictl.data.images import intensity_range
 from minictl.data.labels import BoxFrame, Labels
 from minictl.errors import MinictlError
+from minictl.mining.gathering import gathered
 from minictl.mining.job import Job, new_settings, override, read_job
-from minictl.mining.known import Known
 from minictl.mining.lesson import Lesson
 from minictl.mining.publishing import publish
-from minictl.mining.recipe import RECIPE, TRAINED_CUTS, Quality
+from minictl.mining.recipe import RECIPE, Quality
 from minictl.mining.scanning import scan_images
 from minictl.mining.selection import select
-from minictl.mining.store import About, MinedImage, Result, Scan, last_scan_key, write_seen
+from minictl.mining.store import Scan, last_scan_key, write_seen
 from minictl.mining.summary import ClassShots, MiningSummary, PrototypesSummary
 from minictl.paper import PaperPreset, announce_departures
 from minictl.review.decisions import read_review
@@ -182,7 +180,7 @@ def _mine(run: Run, job: Job, rule: Rule, sample: int | None, device: str | None
         miner, lesson, learnt, lesson.intensities or intensity_range(shuffled[: RECIPE.fit_images])
     )
     scanned = scan_images(search, chosen, run.store)
-    result = _result(job, chosen, lesson, search.key, scanned.found, scanned.broken)
+    result = gathered(job, chosen, lesson, search.key, scanned.found, scanned.broken)
     if rule.scores and search.key != last_scan_key(run):
         log.warning("The scores have changed their meaning, so the --score that was set by hand is dropped.")
         record = replace(record, rule=replace(rule, scores={}))
@@ -213,51 +211,3 @@ def _remember(run: Run, job: Job, rule: Rule, miner: "Miner") -> Record:
     )
     write_bytes(run.record_file, encode_record(record))
     return record
-
-
-def _result(
-    job: Job,
-    chosen: Sequence[ImageFile],
-    lesson: Lesson,
-    key: str,
-    found: dict[str, Boxes],
-    broken: dict[str, str],
-) -> Result:
-    skipped = job.pool.skipped | {
-        image.name: broken[image.digest] for image in chosen if image.digest not in found
-    }
-    theirs = {listed.image.path: listed.id for listed in job.annotations.images}
-    reserved = [entry.id for entry in job.annotations.absent]
-    ids = complete_ids([theirs.get(image.path) for image in job.pool.images], reserved)
-    known = Known(lesson, job.annotations, across_classes=not job.settings.preset)
-    wanted = {image.path for image in chosen if image.digest in found}
-    listed = {one.image.digest for one in job.annotations.images}
-    images = [
-        MinedImage(
-            id,
-            image,
-            known.news(image, found[image.digest]),
-            known.boxes(image),
-            known.labels(image),
-            image.digest in listed,
-        )
-        for id, image in zip(ids, job.pool.images, strict=True)
-        if image.path in wanted
-    ]
-    if not images:
-        raise no_readable_image(skipped)
-    pool_size = len(job.pool.images) - (len(chosen) - len(images))
-    about = About(
-        key=key,
-        lesson=lesson,
-        roots=job.settings.images,
-        pool_size=pool_size,
-        skipped=skipped,
-        set_aside=dict(known.set_aside.most_common()),
-        base_classes=list(job.annotations.classes),
-        annotations=job.settings.annotations,
-        inputs=job.inputs,
-        preset=job.settings.preset,
-        default_cut=TRAINED_CUTS[job.settings.co_mining] if job.settings.detector else None,
-    )
-    return Result(about, images)

@@ -48,13 +48,13 @@ class CorrectionTrainer(Trainer):
         self.network = CorrectionNetwork(self.correction, len(data.classes))
         resnet.load_into(self.network.body)
 
-        plan = correction_plan(card.architecture, card.scale, len(data.examples), request.refine_iterations)
+        first = read_card(self.first_file)
+        plan = correction_plan(first.architecture, card.scale, len(data.examples), request.refine_iterations)
         self.plan = structs.replace(plan, seed=request.seed, backbone_share=backbone_share(self.network.body))
         self.per_pass = request.images_per_pass or images_per_pass(self.plan, self.device)
         labelled = (example for example in data.examples if not example.unlabelled.all())
         self.base = replace(data, examples=[replace(e, unlabelled=data.novel & False) for e in labelled])
-        first_key = read_card(self.first_file).key
-        self.shared_key = fingerprint(self.plan, self.correction, resnet.digest, first_key, self.base.key)
+        self.shared_key = fingerprint(self.plan, self.correction, resnet.digest, first.key, self.base.key)
         self.key = fingerprint(self.shared_key, card.key, data.key, request.distractors)
         self.correction = structs.replace(self.correction, key=self.key)
         self.logs = run.logs / f"correction-{self.key[:8]}"
