@@ -18,8 +18,6 @@ import minictl as api
 from made_inputs import repeated_set, small_run
 from minictl.mining.publishing import current_selection
 from minictl.model_file import load_model
-from minictl.models.compiling import SEEN_FIRST
-from minictl.models.faster_rcnn import LONG_RUN
 from minictl.models.weights import find_file, read_checkpoint
 from minictl.run import Run
 from minictl.training.batches import batches
@@ -80,7 +78,7 @@ def on_a_gpu(source: Path, work: Path, device: str, trial: bool) -> None:
     ).model_file
     request = Request.of("retrained", online=True, init=model, **options)
     theirs = min(apart(stock_step, run, request, bf16, 1 if trial else 4, steps) for bf16 in (False, True))
-    ours = apart(our_step, run, request, 1 if trial else 3 * SEEN_FIRST, steps)
+    ours = apart(our_step, run, request, 1 if trial else 4, steps)
     report("an online step, R101-FPN, 16 images", "stock torchvision, fp32 or bf16", theirs, ours)
     theirs = min(
         apart(stock_prediction, Path(model), files[: 4 * few], device, bf16) for bf16 in (False, True)
@@ -131,7 +129,6 @@ def stock_mining(files: Sequence[Path], device: str, batch: int, bf16: bool, bot
 
 
 def our_prediction(model: Path, homes: Sequence[Path], device: str) -> Timing:
-    """Too few images to be compiled for."""
     done = [
         api.predict(home / "images", home / "boxes.json", detector=model, device=device)
         for home in (homes[0], *homes)
@@ -189,8 +186,6 @@ def _timed_steps(
 def our_step(run: Run, request: Request, warm_up: int, steps: int) -> Timing:
     start, trainer = time.perf_counter(), _trainer(run, request)
     trainer.set_up()
-    for network in (trainer.start.model, trainer.teacher):
-        network.compile_if_long(LONG_RUN)
     last = trainer.plan.iterations - 1  # whose learning rate leaves the model as it is
     step = partial(take_step, trainer.state, trainer.stages[-1], plan=trainer.plan, number=last)
     return _timed_steps(trainer, step, start, warm_up, steps)

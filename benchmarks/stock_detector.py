@@ -12,11 +12,12 @@ from torchvision.models.detection.backbone_utils import BackboneWithFPN, resnet_
 from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHead
 from torchvision.models.detection.roi_heads import RoIHeads, fastrcnn_loss
 from torchvision.ops import MultiScaleRoIAlign, batched_nms, box_iou
+from torchvision.transforms import v2
 
 from minictl.models.faster_rcnn import FasterRCNN
 from minictl.training.batches import Batch
 from minictl.training.presets import Plan
-from minictl.training.strong_view import StrongView
+from minictl.training.strong_view import ERASINGS
 
 Record = dict[str, Tensor]
 
@@ -71,6 +72,16 @@ def stock_twin(ours: FasterRCNN, **options: object) -> Stock:
     return model
 
 
+def strong_view(plan: Plan) -> v2.Compose:
+    jitter = v2.RandomApply([v2.ColorJitter(0.4, 0.4, 0.4, 0.1 if plan.vary_colour else None)], 0.8)
+    if plan.additions:
+        return v2.Compose([jitter, v2.RandomApply([v2.GaussianBlur(5, (0.1, 1))], 0.5)])
+    erasings = (v2.RandomErasing(*erasing, value="random") for erasing in ERASINGS)
+    return v2.Compose(
+        [jitter, v2.RandomGrayscale(0.2), v2.RandomApply([v2.GaussianBlur(11)], 0.5), *erasings]
+    )
+
+
 class StockStep:
     """It is fed the batches that minictl reads and crops, which spares it a slower loader."""
 
@@ -80,7 +91,7 @@ class StockStep:
         self.teacher = AveragedModel(self.student, multi_avg_fn=get_ema_multi_avg_fn(plan.ema)).eval()
         learning = [parameter for parameter in self.student.parameters() if parameter.requires_grad]
         self.optimiser = getattr(torch.optim, plan.optimiser)(learning, plan.rate(plan.iterations - 1))
-        self.strong, self.autocast = StrongView(plan), torch.autocast(device.type, torch.bfloat16, bf16)
+        self.strong, self.autocast = strong_view(plan), torch.autocast(device.type, torch.bfloat16, bf16)
 
     def __call__(self, passes: Sequence[Batch]) -> None:
         for batch in passes:
@@ -90,7 +101,7 @@ class StockStep:
                     image[:, :height, :width] / 255
                     for image, (width, height) in zip(pixels, sizes, strict=True)
                 ]
-                for pixels in (batch.pixels, self.strong(batch.pixels))
+                for pixels in (batch.pixels, map(self.strong, batch.pixels))
             )
             offline = [
                 {"boxes": boxes[real], "labels": labels[real]}

@@ -33,6 +33,7 @@ def command_line(description: str | None) -> argparse.ArgumentParser:
     smaller = parser.add_argument_group("to scale it down, which departs from the paper")
     smaller.add_argument("--base-preset", choices=("cpu", "gpu"), help="ours learn more in a short schedule")
     smaller.add_argument("--backbone")
+    smaller.add_argument("--backbone-weights")
     smaller.add_argument("--narrow", action="store_true")
     smaller.add_argument("--quality", choices=["fast"], help="shows the frozen networks smaller pictures")
     smaller.add_argument("--learning-rate", type=float, help="of retraining")
@@ -60,8 +61,9 @@ class Protocol:
             self.base | {"preset": self.options.base_preset or self.base["preset"]},
         )
         return minictl.train(
-            run=options.work / "base", backbone=options.backbone, narrow=options.narrow, iou_branch=False,
-            scale=options.scale, iterations=options.base_steps, batch=options.batch, **inputs,
+            run=options.work / "base", backbone=options.backbone, backbone_weights=options.backbone_weights,
+            narrow=options.narrow, iou_branch=False, scale=options.scale, iterations=options.base_steps,
+            batch=options.batch, **inputs,
         ).model_file  # fmt: skip
 
     def tfa(self) -> str:

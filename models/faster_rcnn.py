@@ -11,10 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 from torchvision.models.detection.backbone_utils import BackboneWithFPN
-from torchvision.ops import batched_nms
 
 from minictl.models.architecture import Architecture
-from minictl.models.compiling import CompiledWhereItPays
 from minictl.models.device import fast_dtype, in_precision, keep_freed_memory
 from minictl.models.pyramid import Pyramid
 from minictl.models.resnet import frozen_resnet, normalised
@@ -24,8 +22,6 @@ from minictl.models.targets import Targets
 from minictl.models.winograd import Convolution
 
 STRIDE = 32
-NMS_IOU = 0.5
-LONG_RUN = 50_000  # images
 SPREAD = 0.7  # the deviation of a new pyramid's features
 
 
@@ -57,11 +53,6 @@ class FasterRCNN(nn.Module):
             self.requires_grad_(False)
             nn.ModuleList([heads] if layers == "head" else outputs).requires_grad_(True)
         return self
-
-    def compile_if_long(self, images: int) -> None:
-        """On a GPU, for work on this many images. Compiling takes about a minute for each shape."""
-        if images >= LONG_RUN and next(self.parameters()).is_cuda:
-            CompiledWhereItPays(self.backbone)
 
     def forward(
         self, pixels: Tensor, sizes: Tensor, targets: Targets, extra: Tensor | None = None
@@ -129,12 +120,3 @@ def padded(images: Sequence[Tensor], multiple: int = STRIDE) -> tuple[Tensor, Te
     return torch.stack(pixels), images[0].new_tensor(
         [image.shape[:0:-1] for image in images], dtype=torch.float32
     )
-
-
-def detections(boxes: Tensor, scores: Tensor, floor: float, most: int) -> tuple[Tensor, Tensor, Tensor]:
-    """NMS on one image's (P, C, 4) boxes and (P, C) scores: boxes, classes from 0 and scores, best first."""
-    large_enough = (boxes[..., 2:] - boxes[..., :2] >= 1e-2).all(dim=-1)
-    places, labels = ((scores > floor) & large_enough).nonzero().T
-    boxes, scores = boxes[places, labels], scores[places, labels]
-    kept = batched_nms(boxes, scores, labels, NMS_IOU)[:most]
-    return boxes[kept], labels[kept], scores[kept]

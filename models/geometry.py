@@ -10,9 +10,9 @@ def area(boxes: Tensor) -> Tensor:
 
 def shared_area(boxes: Tensor, others: Tensor) -> Tensor:
     """Of each box with its partner. The two broadcast against each other."""
-    width = boxes[..., 2].minimum(others[..., 2]) - boxes[..., 0].maximum(others[..., 0])
-    height = boxes[..., 3].minimum(others[..., 3]) - boxes[..., 1].maximum(others[..., 1])
-    return width.clamp(min=0) * height.clamp(min=0)
+    width = boxes[..., 2].minimum(others[..., 2]).sub_(boxes[..., 0].maximum(others[..., 0]))
+    height = boxes[..., 3].minimum(others[..., 3]).sub_(boxes[..., 1].maximum(others[..., 1]))
+    return width.relu_().mul_(height.relu_())
 
 
 def paired_iou(boxes: Tensor, others: Tensor) -> Tensor:

@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torchvision
 from torch import Tensor, nn
+from torchvision.models.resnet import BasicBlock, Bottleneck
 from torchvision.ops import FrozenBatchNorm2d
 
 from minictl.errors import MinictlError, some
 from minictl.models.architecture import Backbone
+from minictl.models.fused import RectifiedConvolution, can_fuse
 from minictl.models.winograd import Convolution
 
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -19,6 +21,17 @@ MOCO_PREFIX = "module.encoder_q."
 
 class _FoldedNorm(FrozenBatchNorm2d):
     """Holds its numbers under their usual names. The convolution before it applies them."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels)
+        self.scale = nn.Buffer(torch.ones(channels, 1, 1, 1), persistent=False)
+        self.shift = nn.Buffer(torch.zeros(channels), persistent=False)
+        self.register_load_state_dict_post_hook(_FoldedNorm._fold)
+
+    def _fold(self, _: object) -> None:
+        scale = self.weight * (self.running_var + self.eps).rsqrt()
+        self.scale.copy_(scale.view_as(self.scale))
+        self.shift.copy_(self.bias - self.running_mean * scale)
 
     def forward(self, features: Tensor) -> Tensor:
         return features
@@ -30,18 +43,37 @@ class _FoldedConvolution(Convolution):
     norms: list[_FoldedNorm]  # in a list, so that the state dict names it once
 
     def forward(self, features: Tensor) -> Tensor:
-        norm = self.norms[0]
-        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
-        kernel, bias = self.weight * scale.view(-1, 1, 1, 1), norm.bias - norm.running_mean * scale
-        return self._conv_forward(features, kernel, bias)
+        return self._conv_forward(features, self.weight * self.norms[0].scale, self.norms[0].shift)
+
+    def rectified(self, features: Tensor, shortcut: Tensor | None = None) -> Tensor:
+        if not can_fuse(features):
+            outputs: Tensor = self(features)
+            return (outputs if shortcut is None else outputs.add_(shortcut)).relu_()
+        kernel, bias = (self.weight * self.norms[0].scale).bfloat16(), self.norms[0].shift.bfloat16()
+        return cast(Tensor, RectifiedConvolution.apply(features, kernel, shortcut, bias, self))
+
+
+class _Block(nn.Module):
+    """Either kind of torchvision's residual blocks."""
+
+    downsample: nn.Module | None
+
+    def forward(self, features: Tensor) -> Tensor:
+        shortcut = self.downsample(features) if self.downsample else features
+        *first, last = (layer for layer in self.children() if isinstance(layer, _FoldedConvolution))
+        for layer in first:
+            features = layer.rectified(features)
+        return last.rectified(features, shortcut)
 
 
 def frozen_resnet(name: Backbone) -> Any:
     """A ResNet that awaits its weights. The stem and the first stage do not learn."""
     resnet = getattr(torchvision.models, name)(norm_layer=_FoldedNorm, num_classes=1)
-    for convolution, norm in pairwise(resnet.modules()):
-        if isinstance(norm, _FoldedNorm):
-            convolution.__class__, convolution.norms = _FoldedConvolution, [norm]
+    for layer, following in pairwise(resnet.modules()):
+        if isinstance(following, _FoldedNorm):
+            layer.__class__, layer.norms = _FoldedConvolution, [following]
+        elif isinstance(layer, BasicBlock | Bottleneck):
+            layer.__class__ = _Block
     resnet.conv1.requires_grad_(False)
     resnet.layer1.requires_grad_(False)
     del resnet.avgpool, resnet.fc

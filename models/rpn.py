@@ -4,6 +4,7 @@ B: images.  A: anchors.  P: proposals.  Geometry is fp32 whatever the features a
 """
 
 from dataclasses import dataclass
+from itertools import accumulate
 
 import torch
 from torch import Tensor, nn
@@ -12,12 +13,12 @@ from torchvision.models.detection._utils import BoxCoder
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.image_list import ImageList
 from torchvision.models.detection.rpn import RPNHead, concat_box_prediction_layers
-from torchvision.ops import batched_nms
 
 from minictl.models.architecture import Architecture
 from minictl.models.geometry import clip, take
 from minictl.models.losses import regression_loss
 from minictl.models.pyramid import Pyramid
+from minictl.models.suppression import survivors
 from minictl.models.targets import Targets, match, sample
 
 SHAPES = (0.5, 1.0, 2.0)
@@ -57,26 +58,23 @@ class ProposalNetwork(nn.Module):
     @torch.no_grad()
     def propose(self, anchors: Anchors, sizes: Tensor, count: int) -> Tensor:
         """(B, count, 4), best first, padded with boxes of no area."""
-        tops, start = [], 0
-        for logits in anchors.logits.split(anchors.per_level, dim=1):
-            tops.append(start + logits.topk(min(count, logits.shape[1])).indices)
-            start += logits.shape[1]
-        levels = torch.cat([torch.full_like(top[0], level) for level, top in enumerate(tops)])
-        places = torch.cat(tops, dim=1)
+        most = min(count, max(anchors.per_level))
+        levels = anchors.logits.split(anchors.per_level, dim=1)
+        tops = [
+            pad(level, (0, max(0, most - level.shape[1])), value=-torch.inf).topk(most) for level in levels
+        ]
+        starts = accumulate(anchors.per_level, initial=0)
+        logits = torch.cat([top.values for top in tops], dim=1)
+        places = torch.cat([top.indices + start for top, start in zip(tops, starts, strict=False)], dim=1)
+        places = places.where(logits.isfinite(), 0)
         moved = self.coder.decode_single(
             take(anchors.deltas, places).flatten(0, 1), anchors.boxes[places].flatten(0, 1)
         )
         boxes = clip(moved.view(*places.shape, 4), sizes)
-        real = (boxes[..., 2:] - boxes[..., :2] >= 1e-3).all(dim=-1)
-        boxes, scores = (
-            boxes.where(real[..., None], 0),
-            take(anchors.logits, places).sigmoid().where(real, -1),
-        )
-        kept = (
-            own[batched_nms(own, its, levels, NMS_IOU)[:count]]
-            for own, its in zip(boxes, scores, strict=True)
-        )
-        return torch.stack([pad(own, (0, 0, 0, count - len(own))) for own in kept])
+        real = logits.isfinite() & (boxes[..., 2:] - boxes[..., :2] >= 1e-3).all(dim=-1)
+        kept = survivors(boxes.view(-1, most, 4), real.view(-1, most), NMS_IOU).view_as(real)
+        best = logits.where(kept, -torch.inf).topk(min(count, kept.shape[1])).indices
+        return pad(take(boxes.where(kept[..., None], 0), best), (0, 0, 0, count - best.shape[1]))
 
     def losses(self, pyramid: Pyramid, anchors: Tensor, targets: Targets) -> dict[str, Tensor]:
         places, real, positive, wanted = self.lessons(anchors, targets)

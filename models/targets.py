@@ -13,7 +13,7 @@ from minictl.models.sources import Source
 
 MISPLACED_IOU = 0.2  # a box that overlaps an object this much is a bad box of it, not another object
 INSIDE_CROWD = 0.5
-MOST_PAIRS = 2**20  # matched at once: all the anchors of large images would take gigabytes
+CPU_PAIRS, GPU_PAIRS = 2**20, 2**26  # matched at once: all the anchors of large images would take gigabytes
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def match(boxes: Tensor, targets: Targets, *, background: float, foreground: flo
         negative = (best < background) & ~positive & ~excused.any(dim=1)
         return target, positive, negative, best >= MISPLACED_IOU
 
-    images = max(1, MOST_PAIRS // (boxes.shape[1] * targets.boxes.shape[1]))
+    images = max(1, (CPU_PAIRS if boxes.is_cpu else GPU_PAIRS) // (boxes.shape[1] * targets.boxes.shape[1]))
     groups = map(some_images, *(column.split(images) for column in (boxes, targets.boxes, targets.sources)))
     return Matches(*(torch.cat(column) for column in zip(*groups, strict=True)))
 

@@ -25,7 +25,7 @@ from minictl.training.presets import Plan
 from minictl.training.sampling import Sampler, repeat_factors
 
 LEAST_VISIBLE = 0.5  # an object that a crop cuts more than this becomes an ignore region
-GPU_BUCKET = 64  # sides are padded to a multiple of it, so that a few compiled shapes serve most steps
+GPU_BUCKET = 64  # sides are padded to a multiple of it, since cuDNN plans anew for each shape
 ON_AN_OBJECT = 0.7  # the share of crops that are centred near one
 
 
@@ -114,7 +114,9 @@ def _centre(example: Example, counts: NDArray[np.int64], random: np.random.Gener
 
 
 def _collate(views: Sequence[tuple[Tensor, Example]], device: torch.device) -> Batch:
-    pixels, sizes = padded([pixels for pixels, _ in views], GPU_BUCKET if device.type == "cuda" else STRIDE)
+    pixels, sizes = padded(
+        [pixels.to(device) for pixels, _ in views], GPU_BUCKET if device.type == "cuda" else STRIDE
+    )
     examples = [example for _, example in views]
 
     def column(arrays: list[NDArray], filler: float) -> Tensor:
@@ -129,4 +131,4 @@ def _collate(views: Sequence[tuple[Tensor, Example]], device: torch.device) -> B
         column([example.boxes.scores for example in examples], 0).float(),
         torch.from_numpy(np.stack([example.unlabelled for example in examples])),
     )
-    return Batch(pixels.to(device), sizes.to(device), targets.to(device))
+    return Batch(pixels, sizes, targets.to(device))

@@ -11,7 +11,8 @@ from minictl import ranks
 from minictl.data.box_sizing import enough, size_errors
 from minictl.data.boxes import Boxes
 from minictl.models.architecture import Scale
-from minictl.models.faster_rcnn import FasterRCNN, detections
+from minictl.models.faster_rcnn import FasterRCNN
+from minictl.models.suppression import detections
 from minictl.training.batches import plain_view
 from minictl.training.examples import TrainingSet
 
@@ -31,8 +32,6 @@ def _on_the_shots(model: FasterRCNN, data: TrainingSet, scale: Scale) -> Iterato
     device = next(model.parameters()).device
     for image, shots in enough(data.shots):
         pixels, sizes, corners = plain_view(image, shots, data, scale, device)
-        boxes, scores = model.score(pixels, sizes)
-        found = Boxes.of(
-            *(column.cpu().numpy() for column in detections(boxes[0], scores[0], LEAST_SCORE, 1000))
-        )
+        columns = detections(*model.score(pixels, sizes), LEAST_SCORE, 1000)
+        found = Boxes.of(*(column[0].cpu().numpy() for column in columns))
         yield replace(shots, xyxy=corners.double().cpu().numpy()), found

@@ -17,7 +17,7 @@ from minictl.training.batches import Batch
 from minictl.training.loop import Figures
 from minictl.training.presets import Plan
 from minictl.training.steps import boxes_an_image, shaken
-from minictl.training.strong_view import StrongView
+from minictl.training.strong_view import strong_view
 
 RIGHT, WRONG, BACKGROUND = 2, 2, 4  # the most crops of an image, by what the detector made of them
 
@@ -35,7 +35,7 @@ class CorrectionStep:
         boxes, labels, real = self._samples(batch)
         right = right_answers(boxes, labels, batch.targets, uom=self.uom)[real]
         crops = [own[its] for own, its in zip(boxes, real, strict=True)]
-        logits = self.student(StrongView(self.plan)(batch.pixels), crops)
+        logits = self.student(strong_view(batch.pixels, self.plan), crops)
         errors = class_errors(logits[:, self.taught], right[:, self.taught])
         return {"correction": errors.sum() / max(1, len(errors))}, boxes_an_image(batch.targets)
 

@@ -49,8 +49,6 @@ class DetectorTrainer(Trainer):
         if self.request.imprint:
             self.imprint_new_classes()
         self.state = State(model, model.backbone.body, self.plan)
-        for network in (model, self.teacher):
-            network.compile_if_long(self.plan.iterations * self.plan.batch // ranks.count())
 
     def imprint_new_classes(self) -> None:
         model, card = self.start.model, self.start.card

@@ -13,7 +13,7 @@ from minictl.training.batches import Batch
 from minictl.training.loop import Figures
 from minictl.training.presets import Plan
 from minictl.training.request import Mingling
-from minictl.training.strong_view import StrongView
+from minictl.training.strong_view import strong_view
 from minictl.training.teacher import mine_online
 
 COPIES = 8
@@ -36,7 +36,7 @@ class DetectorStep:
                 self.teacher, batch, self.novel, self.plan.delta, weighed=additions, mingling=self.mingling
             )
         if self.teacher or additions:  # the paper has the strong view in its online stage only
-            pixels = StrongView(self.plan)(pixels)
+            pixels = strong_view(pixels, self.plan)
         extra = None
         if additions:
             # The heads need not wait for the RPN to find the objects, and see their own false alarms often.

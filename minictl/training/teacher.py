@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_sequence
 
-from minictl.models.faster_rcnn import NMS_IOU, FasterRCNN, detections
+from minictl.models.faster_rcnn import FasterRCNN
 from minictl.models.geometry import area, iou, take
 from minictl.models.sources import Source
+from minictl.models.suppression import NMS_IOU, detections
 from minictl.models.targets import Targets
 from minictl.training.batches import Batch
 from minictl.training.examples import SAME_BOX_IOU
@@ -52,7 +52,7 @@ def mine_online(
     proposed, class_scores = teacher.score(batch.pixels, batch.sizes, extra)
     if mingling not in ("both", "nms"):
         targets = replace(targets, sources=targets.sources.masked_fill(offline, Source.PADDING))
-    boxes, labels, scores = _detected(proposed, class_scores * novel, delta, MOST_BOXES)
+    boxes, labels, scores = detections(proposed, class_scores * novel, delta, MOST_BOXES)
     trust, tempting = (scores > 0).float(), boxes[:, :0]
     if weighed:
         targets = _reconsidered(targets, proposed, class_scores)
@@ -60,15 +60,9 @@ def mine_online(
         twins &= ((targets.sources != Source.REJECTED) & (targets.sources != Source.CROWD))[:, None]
         miner_trust, twin = (twins * batch.targets.trust[:, None]).max(dim=2)
         trust, boxes = joint_trust(scores, miner_trust), boxes.lerp(take(batch.targets.boxes, twin), 0.5)
-        tempting = _detected(proposed, class_scores, TEMPTING, MOST_TEMPTING)[0]
+        tempting = detections(proposed, class_scores, TEMPTING, MOST_TEMPTING)[0]
     sources = torch.where(trust > 0, Source.ONLINE, Source.PADDING)
     return mingle(targets, Targets(boxes, labels + 1, sources, trust, targets.unlabelled)), tempting
-
-
-def _detected(proposed: Tensor, class_scores: Tensor, floor: float, most: int) -> list[Tensor]:
-    """Each image's `detections`, padded."""
-    found = [detections(*one, floor, most) for one in zip(proposed, class_scores, strict=True)]
-    return [pad_sequence(list(column), batch_first=True) for column in zip(*found, strict=True)]
 
 
 def _reconsidered(targets: Targets, proposed: Tensor, class_scores: Tensor) -> Targets:

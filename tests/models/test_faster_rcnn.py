@@ -12,11 +12,12 @@ from torchvision.ops import MultiScaleRoIAlign
 from torchvision.transforms.functional import pil_to_tensor
 
 from minictl.models.architecture import Architecture
-from minictl.models.faster_rcnn import FasterRCNN, detections, padded
+from minictl.models.faster_rcnn import FasterRCNN, padded
 from minictl.models.pyramid import Pyramid
 from minictl.models.resnet import normalised
 from minictl.models.roi_heads import iou_corrected
 from minictl.models.sources import Source
+from minictl.models.suppression import detections
 from minictl.models.targets import Targets
 from minictl.training.planning import backbone_share
 from minictl.training.start import from_backbone
@@ -75,11 +76,12 @@ def test_boxes_equal_torchvisions(twins):
     ours, stock = twins
     with torch.no_grad():
         expected = stock.eval()([image / 255 for image in IMAGES])
-    for boxes, scores, theirs in zip(*ours.score(*padded(IMAGES)), expected, strict=True):
-        boxes, labels, scores = detections(boxes, scores, 0.05, 100)
-        assert len(boxes) > 10
+    found = detections(*ours.score(*padded(IMAGES)), 0.05, 100)
+    for boxes, labels, scores, theirs in zip(*found, expected, strict=True):
+        real = scores > 0
+        assert real.sum() > 10
         assert_close(
-            (boxes, labels + 1, scores),
+            (boxes[real], labels[real] + 1, scores[real]),
             (theirs["boxes"], theirs["labels"], theirs["scores"]),
             atol=2e-3,
             rtol=1e-4,
