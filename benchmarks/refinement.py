@@ -1,6 +1,6 @@
 """Li et al.'s ablations, on a split and a base model that `examples/voc.py` has made.
 
-python benchmarks/refinement.py voc/split-1 --k 5 --steps 400 --batch 4 --refine-steps 600
+python benchmarks/refinement.py voc/split-1 --k 5 --steps 600 --batch 4 --refine-steps 600
 
 Finished rows are reused, and a stopped one goes on. The last row needs the script's `online` row.
 """

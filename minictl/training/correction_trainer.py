@@ -36,7 +36,7 @@ class CorrectionTrainer(Trainer):
     def __init__(self, run: Run, request: Request, data: TrainingSet) -> None:
         super().__init__(run, request, data)
         self.file = run.model(request.model)
-        self.card = card = read_card(self.file)
+        card = read_card(self.file)
         # The base stage learns from the base detector's mistakes, and so serves every later model of the run.
         base = run.model("base")
         self.first_file = base if base.exists() and -1 not in self._places(base) else self.file

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from logging import getLogger
+from pathlib import Path
 from typing import cast
 
 import msgspec
@@ -15,6 +16,7 @@ from minictl.atomic import replacing, write_bytes
 from minictl.errors import MinictlError
 from minictl.model_card import Card, read_card
 from minictl.model_file import Model, load_model
+from minictl.models.architecture import Correction
 from minictl.models.correction import CorrectionNetwork
 from minictl.models.sources import Source
 from minictl.run import Run, encode_record
@@ -68,24 +70,30 @@ def make_model(
     return training.summary
 
 
-def set_correction(run: Run, request: Request, data: TrainingSet) -> str | None:
-    """Give the model that was just made the correction network asked for, or none. Gives its backbone."""
-    file = run.model(request.model)
-    card, trainer = read_card(file), CorrectionTrainer(run, request, data) if request.refine else None
-    wanted, network = trainer.correction if trainer else None, None
-    if card.correction != wanted:
-        if trainer:
-            if trouble := ranks.everywhere(trainer.train)[0]:
-                raise MinictlError(f"{trouble} {file} did not get this correction network.")
-            network = cast(CorrectionNetwork, trainer.state.teacher)
-        with replacing(file) as (draft,):
-            model = Model(replace(card, correction=wanted), load_model(file).detector, network)
-            draft.write_bytes(model.to_bytes())
-            if card.correction:
-                run.set_model_aside(file, unless_same_as=draft)
-    if trainer:
-        trainer.checkpoint.unlink(missing_ok=True)
-    return wanted.backbone if wanted else None
+def add_correction(run: Run, request: Request, data: TrainingSet) -> str:
+    """Give the model that was just made the correction network asked for. Gives that one's backbone."""
+    trainer = CorrectionTrainer(run, request, data)
+    if read_card(trainer.file).correction != trainer.correction:
+        if trouble := ranks.everywhere(trainer.train)[0]:
+            raise MinictlError(f"{trouble} {trainer.file} did not get this correction network.")
+        _set_correction(run, trainer.file, trainer.correction, cast(CorrectionNetwork, trainer.state.teacher))
+    trainer.checkpoint.unlink(missing_ok=True)
+    return trainer.correction.backbone
+
+
+def drop_correction(run: Run, file: Path) -> None:
+    if read_card(file).correction:
+        _set_correction(run, file, None, None)
+
+
+def _set_correction(
+    run: Run, file: Path, correction: Correction | None, network: CorrectionNetwork | None
+) -> None:
+    old = load_model(file)
+    with replacing(file) as (draft,):
+        draft.write_bytes(Model(replace(old.card, correction=correction), old.detector, network).to_bytes())
+        if old.correction:
+            run.set_model_aside(file, unless_same_as=draft)
 
 
 def _card(trainer: DetectorTrainer, key: str) -> Card:

@@ -122,11 +122,14 @@ def finetune(
             )
         write_bytes(folder.record_file, encode_record(replace(record, settings=settings)))
 
-        from minictl.training.course import make_model, set_correction
+        from minictl.training.course import add_correction, drop_correction, make_model
         from minictl.training.purifying import cleanest_first
 
         if request.cgdp:
             data = balanced(cleanest_first(folder, request, base, drawn))
         summary = make_model(folder, request, data)
+        if not request.refine:
+            drop_correction(folder, folder.model(model))
+            return summary
         everything = full_set(base, data, distractors=request.distractors != "nowhere")
-        return dataclasses.replace(summary, correction=set_correction(folder, request, everything))
+        return dataclasses.replace(summary, correction=add_correction(folder, request, everything))

@@ -1,15 +1,17 @@
 """Training sets of a person's boxes alone: all base labels, or TFA's balanced few of every class."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from statistics import median_high
 
 import numpy as np
+from numpy.typing import NDArray
 
 from minictl.data.boxes import Boxes
 from minictl.data.coco_writer import join_classes
 from minictl.data.dataset import Category, places
 from minictl.data.given import Given
-from minictl.data.images import IntensityRange
+from minictl.data.images import ImageFile, IntensityRange
 from minictl.data.labels import Labels
 from minictl.models.sources import Source
 from minictl.training.examples import Example, TrainingSet
@@ -57,10 +59,7 @@ def balanced_set(
                 wanted[label] -= 1
         if (sources == Source.LABEL).any():
             examples.append(replace(example, sources=sources, unlabelled=np.zeros_like(novel)))
-    examples += [
-        Example(image, boxes, np.full(len(boxes), Source.LABEL), np.full_like(novel, careful))
-        for image, boxes in drawn
-    ]
+    examples += _of_shots(drawn, np.full_like(novel, careful))
     if not careful:
         taught = ((example, example.sources != Source.DOUBTFUL) for example in examples)
         examples = [replace(one, boxes=one.boxes[own], sources=one.sources[own]) for one, own in taught]
@@ -77,11 +76,11 @@ def full_set(base: TrainingSet, balanced: TrainingSet, *, distractors: bool) -> 
     novel = balanced.novel
     hidden = (np.arange(len(novel)) >= len(base.classes)) & distractors
     examples = [replace(example, unlabelled=hidden) for example in base.examples]
-    examples += [
-        Example(image, boxes, np.full(len(boxes), Source.LABEL), np.ones_like(novel))
-        for image, boxes in balanced.shots
-    ]
-    return replace(balanced, examples=examples)
+    return replace(balanced, examples=examples + _of_shots(balanced.shots, np.ones_like(novel)))
+
+
+def _of_shots(drawn: Sequence[tuple[ImageFile, Boxes]], unlabelled: NDArray[np.bool_]) -> list[Example]:
+    return [Example(image, boxes, np.full(len(boxes), Source.LABEL), unlabelled) for image, boxes in drawn]
 
 
 def _with_a_box(annotations: Labels) -> list[Category]:

@@ -56,6 +56,8 @@ def from_backbone(architecture: Architecture, classes: int, weights: str | None,
     try:
         resnet = imagenet_resnet(architecture.backbone, weights, asked)
     except MinictlError as error:
+        if weights and Path(weights).exists():  # they could be had, but are the wrong ones
+            raise
         raise MinictlError(
             f"{error}\nOr choose another start: --backbone resnet101, resnet50 or resnet18; "
             "--backbone-weights with an ImageNet ResNet's file; or --init with a detector."
