@@ -69,7 +69,9 @@ def training_set(selection: Selection, *, shots_only: bool, careful: bool) -> Tr
     """Unless `careful`, all that has no box is background, as in the paper."""
     about = selection.result.about
     lesson = about.lesson
-    used = {int(label) for mined in selection.result.images for label in mined.labels.labels}
+    used = {
+        int(label) for mined in selection.result.images for label in mined.labels.labels[~mined.labels.crowd]
+    }
     classes = join_classes([about.base_classes[label] for label in sorted(used)], lesson.classes)
     from_base, from_novel = places(about.base_classes, classes), places(lesson.classes, classes)
     novel = np.isin(np.arange(len(classes)), from_novel)

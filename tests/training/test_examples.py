@@ -37,6 +37,13 @@ def test_what_nobody_labelled_is_marked_so(run, tmp_path):
     assert not any(example.unlabelled.any() for example in taught(run, careful=False).examples)
 
 
+def test_a_base_class_with_crowds_alone_is_left_out_as_train_and_finetune_do(run, tmp_path):
+    base = coco({"0.jpg": [("stone", [0, 0, 9, 9])]}, [{"id": 7, "name": "stone"}])
+    base["annotations"][0]["iscrowd"] = 1
+    minictl.mine(annotations=save(tmp_path / "base.json", base), run=run)
+    assert [category.name for category in taught(run).classes] == ["coin", "cat"]
+
+
 def test_candidates_just_under_the_threshold_are_ignore_regions(run):
     kept = minictl.threshold(run=run, max_per_class=2).classes
     sources = np.concatenate([example.sources for example in taught(run).examples]).tolist()
