@@ -1,6 +1,6 @@
 # `make demo` and `make test` install what they need inside this folder.
 
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 export PATH := $(PATH):$(CURDIR)/.mongodb/bin
 
@@ -20,8 +20,8 @@ lint: .venv/installed
 	ln -s "$(CURDIR)"/minictl/* "$(CURDIR)/models" build/mypy/minictl/
 	cd build/mypy && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p minictl
 
-.venv/installed: setup.cfg pyproject.toml
-	$(PYTHON) -m venv .venv
+.venv/installed: setup.cfg pyproject.toml .python-version
+	$(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 

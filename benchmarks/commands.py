@@ -12,7 +12,7 @@ from made_inputs import large_run, repeated_set, small_run
 from scale import USUAL
 from sets import COMMAND, minictl, print_header, print_row, seconds
 
-Options = dict[str, object]
+type Options = dict[str, object]
 
 STEPS = 10
 BROWSED = 10_000

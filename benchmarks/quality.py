@@ -63,7 +63,7 @@ def peer_scores(run: Path, folder: Path, shots: Path) -> list[float]:
     """AP50 and AP, each of whichever prompt does better."""
     peer, out = Peer(run), run.with_name("peer.json")
     prompted = (peer.predict(folder / "test", shots, out, by_names=by_names) for by_names in (False, True))
-    ap, ap50, _ = map(max, *(raw_pycocotools(folder / "test.json", file) for file in prompted))
+    ap, ap50, _ = map(max, *(raw_pycocotools(folder / "test.json", file) for file in prompted), strict=True)
     return [100 * ap50, 100 * ap]
 
 

@@ -29,7 +29,7 @@ from sets import apart, minictl, print_row, seconds
 from stock_detector import StockStep, stock_twin
 from stock_encoders import stock_looker
 
-Timing = tuple[float, float]  # seconds for each further image or step, and of the start-up
+type Timing = tuple[float, float]  # seconds for each further image or step, and of the start-up
 
 EVERYDAY = "voc"
 

@@ -19,7 +19,7 @@ from minictl.training.batches import Batch
 from minictl.training.presets import Plan
 from minictl.training.strong_view import ERASINGS
 
-Record = dict[str, Tensor]
+type Record = dict[str, Tensor]
 
 
 class HeadsWithIoU(RoIHeads):
@@ -110,7 +110,7 @@ class StockStep:
             with self.autocast, torch.no_grad():
                 online = self.teacher(weak, offline)
             with self.autocast:
-                losses = self.student(strong, list(map(_mingled, online, offline)))
+                losses = self.student(strong, list(map(_mingled, online, offline, strict=True)))
             (sum(losses.values()) / len(passes)).backward()
         nn.utils.clip_grad_norm_(self.student.parameters(), 35)
         self.optimiser.step()

@@ -5,19 +5,15 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 from tqdm import tqdm
 
 from minictl import ranks
 
-Item = TypeVar("Item")
-Made = TypeVar("Made")
-
 WORKERS = min(16, os.cpu_count() or 1)
 
 
-def in_workers(
+def in_workers[Item, Made](
     work: Callable[[Item], Made], items: Iterable[Item], ahead: int = 2 * WORKERS
 ) -> Iterator[Made]:
     """`map`, in threads, holding at most `ahead` results that nobody has asked for yet.
@@ -34,7 +30,7 @@ def in_workers(
             yield pending.popleft().result()
 
 
-def with_progress(images: Iterable[Item], label: str, total: int) -> Iterable[Item]:
+def with_progress[Item](images: Iterable[Item], label: str, total: int) -> Iterable[Item]:
     """A bar with the time left, on stderr. Quick work shows none, and a log file gets few updates."""
     interval = 0.2 if sys.stderr.isatty() else 5
     return tqdm(

@@ -11,13 +11,9 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial, wraps
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from minictl.errors import MinictlError
-
-Item = TypeVar("Item")
-Made = TypeVar("Made")
-Options = ParamSpec("Options")
 
 PATIENCE = timedelta(days=30)  # a rank may wait for hours on rank 0. A lost one shows at once, by its socket
 
@@ -61,7 +57,7 @@ def refuse_unseen(folder: Path) -> None:
         raise MinictlError(f"Rank {rank()} cannot see {folder}. All ranks must share that disk.")
 
 
-def led(command: Callable[Options, Made]) -> Callable[Options, Made]:
+def led[**Options, Made](command: Callable[Options, Made]) -> Callable[Options, Made]:
     """Under torchrun the command runs on rank 0, and every rank returns its result."""
 
     @wraps(command)
@@ -78,22 +74,22 @@ def led(command: Callable[Options, Made]) -> Callable[Options, Made]:
     return on_any_rank
 
 
-def everywhere(work: Callable[[], Made]) -> list[Made]:
+def everywhere[Made](work: Callable[[], Made]) -> list[Made]:
     """Called on rank 0: each rank's result. The others get `work` pickled."""
     return _run([work] * count())
 
 
-def shared_out(work: Callable[[Sequence[Item]], Made], items: Sequence[Item]) -> list[Made]:
+def shared_out[Item, Made](work: Callable[[Sequence[Item]], Made], items: Sequence[Item]) -> list[Made]:
     """Called on rank 0: each rank's result for its share of the items."""
     return _run([partial(work, items[place :: count()]) for place in range(count())])
 
 
-def from_leader(value: Item) -> Item:
+def from_leader[Item](value: Item) -> Item:
     """Called on every rank: rank 0's value."""
     return _handed([value] * count()) if count() > 1 else value
 
 
-def _run(works: Sequence[Callable[[], Made]]) -> list[Made]:
+def _run[Made](works: Sequence[Callable[[], Made]]) -> list[Made]:
     if count() == 1:
         return [works[0]()]
     _handed(works)
@@ -110,7 +106,7 @@ def _handed(values: Sequence[Any]) -> Any:
     return values[0] if leads() else own[0]
 
 
-def _collected(value: Made) -> list[Made]:
+def _collected[Made](value: Made) -> list[Made]:
     from torch.distributed import gather_object
 
     values: list[Any] = [None] * count()

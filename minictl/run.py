@@ -9,7 +9,7 @@ from importlib.metadata import version
 from itertools import count
 from logging import getLogger
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar, get_args
+from typing import Annotated, Literal, get_args
 
 import msgspec
 from filelock import FileLock, Timeout
@@ -29,8 +29,7 @@ FORMAT = 1
 PACKAGES = ("torch", "torchvision", "transformers", "pillow", "numpy")
 
 ModelName = Literal["base", "fewshot", "retrained", "final"]  # in the order of the paper's stages
-PathLike = str | os.PathLike[str]
-Document = TypeVar("Document")
+type PathLike = str | os.PathLike[str]
 
 
 class Settings(Struct, frozen=True):
@@ -199,14 +198,14 @@ def refuse_newer(path: Path, document: bytes) -> None:
         )
 
 
-def read_metadata(path: Path, key: str, kind: type[Document], noun: str, maker: str) -> Document:
+def read_metadata[Document](path: Path, key: str, kind: type[Document], noun: str, maker: str) -> Document:
     """The JSON document in the header of one of our safetensors files."""
     try:
         with safe_open(path, "numpy") as file:
             text = (file.metadata() or {})[key].encode()
         refuse_newer(path, text)
         return msgspec.json.decode(text, type=kind)
-    except (OSError, SafetensorError, KeyError, msgspec.DecodeError):
+    except OSError, SafetensorError, KeyError, msgspec.DecodeError:
         problem = f"is not a whole minictl {noun} file" if path.exists() else "does not exist"
         raise MinictlError(f"{path} {problem}. Make one with {maker}.") from None
 

@@ -6,7 +6,7 @@ from msgspec import Meta, Struct
 
 Backbone = Literal["resnet18", "resnet50", "resnet101"]
 Classifier = Literal["plain", "cosine"]
-Size = Annotated[int, Meta(ge=1, le=8192)]
+type Size = Annotated[int, Meta(ge=1, le=8192)]
 
 
 class Architecture(Struct, frozen=True):

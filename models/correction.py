@@ -47,7 +47,7 @@ class CorrectionNetwork(nn.Module):
         self.non_local = NonLocalBlock(self.body.inplanes // 2) if correction.cgnl else nn.Identity()
         self.classifier = CosineClassifier(self.body.inplanes, 1 + classes, bias=False)
 
-    def placed(self, device: torch.device) -> "CorrectionNetwork":
+    def placed(self, device: torch.device) -> CorrectionNetwork:
         self.precision = fast_dtype(device)
         return self.to(device).to(memory_format=torch.channels_last)
 

@@ -39,13 +39,13 @@ class FasterRCNN(nn.Module):
         for block in (*self.backbone.fpn.layer_blocks, *self.rpn.head.conv):
             block[0].__class__ = Convolution
 
-    def placed(self, device: torch.device) -> "FasterRCNN":
+    def placed(self, device: torch.device) -> FasterRCNN:
         """On a device, in the layout and precision that are fastest there. The weights stay fp32."""
         keep_freed_memory()
         self.precision = fast_dtype(device)
         return self.to(device).to(memory_format=torch.channels_last)
 
-    def learning_only(self, layers: str) -> "FasterRCNN":
+    def learning_only(self, layers: str) -> FasterRCNN:
         """Freeze all but the output layers ("outputs") or the RoI head ("head"), or nothing more ("all")."""
         heads = self.roi_heads
         outputs = [heads.box_predictor, *(heads.iou_head[1:] if heads.iou_head else ())]

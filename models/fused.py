@@ -1,6 +1,6 @@
 """A convolution with its bias, its shortcut and its ReLU as one cuDNN kernel.
 
-Apart, the last three take a GPU as long as the convolution does. torch has the kernel, but no gradient for it.
+Apart, each of the last three is a pass over the feature map. torch has the kernel, but no gradient for it.
 """
 
 from typing import Any
@@ -26,15 +26,13 @@ class RectifiedConvolution(torch.autograd.Function):
         bias: Tensor,
         layer: nn.Conv2d,
     ) -> Tensor:
-        geometry: Any = layer.stride, layer.padding, layer.dilation
+        geometry: Any = layer.stride, layer.padding, layer.dilation, 1
         if shortcut is None:
-            outputs = torch.cudnn_convolution_relu(features, kernel, bias, *geometry, groups=1)
+            outputs = torch.cudnn_convolution_relu(features, kernel, bias, *geometry)
         else:
-            outputs = torch.cudnn_convolution_add_relu(
-                features, kernel, shortcut, 1, bias, *geometry, groups=1
-            )
+            outputs = torch.cudnn_convolution_add_relu(features, kernel, shortcut, 1, bias, *geometry)
         context.save_for_backward(features, kernel, outputs)
-        context.geometry = geometry
+        context.geometry = geometry[:3]
         return outputs
 
     @staticmethod

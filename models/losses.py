@@ -30,7 +30,7 @@ def class_errors(logits: Tensor, right: Tensor) -> Tensor:
 
 
 def regression_loss(
-    coder: "BoxCoder", deltas: Tensor, boxes: Tensor, wanted: Tensor, positive: Tensor
+    coder: BoxCoder, deltas: Tensor, boxes: Tensor, wanted: Tensor, positive: Tensor
 ) -> Tensor:
     """Summed over the `positive` of (B, K) boxes. The others may be padding, which has no logarithm."""
     ideal = coder.encode_single(wanted.flatten(0, 1), boxes.flatten(0, 1)).view_as(deltas)

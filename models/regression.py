@@ -10,7 +10,7 @@ from torch import Tensor
 
 from minictl.models.losses import class_errors
 
-Group = tuple[Tensor, Tensor, float]  # (N, D) rows, a (C,) mask of their right classes, and their weight
+type Group = tuple[Tensor, Tensor, float]  # (N, D) rows, a (C,) mask of their right classes, and their weight
 
 
 def softmax_regression(groups: Sequence[Group], l2: float) -> Tensor:

@@ -43,7 +43,7 @@ class StarterHead(nn.Module):
         self.requires_grad_(False)
 
     @classmethod
-    def from_state(cls, state: Mapping[str, Tensor]) -> "StarterHead":
+    def from_state(cls, state: Mapping[str, Tensor]) -> StarterHead:
         embedding_width, token_width = state["embed.weight"].shape
         head = cls(
             token_width=token_width,

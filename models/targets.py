@@ -29,7 +29,7 @@ class Targets:
         """(B, N): the boxes that are taught as objects."""
         return self.sources <= Source.OFFLINE
 
-    def to(self, device: torch.device) -> "Targets":
+    def to(self, device: torch.device) -> Targets:
         return Targets(*(getattr(self, field.name).to(device, non_blocking=True) for field in fields(self)))
 
 
@@ -66,7 +66,11 @@ def match(boxes: Tensor, targets: Targets, *, background: float, foreground: flo
         return target, positive, negative, best >= MISPLACED_IOU
 
     images = max(1, (CPU_PAIRS if boxes.is_cpu else GPU_PAIRS) // (boxes.shape[1] * targets.boxes.shape[1]))
-    groups = map(some_images, *(column.split(images) for column in (boxes, targets.boxes, targets.sources)))
+    groups = map(
+        some_images,
+        *(column.split(images) for column in (boxes, targets.boxes, targets.sources)),
+        strict=True,
+    )
     return Matches(*(torch.cat(column) for column in zip(*groups, strict=True)))
 
 

@@ -33,7 +33,7 @@ from minictl.run import Run
 
 log = getLogger(__name__)
 
-Document = dict[str, Any]
+type Document = dict[str, Any]
 
 PREVIEW_SIDE = 2560
 

@@ -5,7 +5,7 @@ from msgspec import Struct
 from minictl.data.boxes import Boxes
 from minictl.review.decisions import Decision, Verdict
 
-Corners = tuple[float, float, float, float]
+type Corners = tuple[float, float, float, float]
 
 
 class Shape(Struct, frozen=True):

@@ -23,7 +23,7 @@ from minictl.review.decisions import Decision, Verdict
 
 log = getLogger(__name__)
 
-Amend = Callable[[list[Decision], list[Decision]], None]  # withdrawn, made
+type Amend = Callable[[list[Decision], list[Decision]], None]  # withdrawn, made
 
 VERDICTS: list[Verdict] = ["accept", "reject"]
 SLACK = timedelta(seconds=5)  # a write is stamped before it lands

@@ -52,7 +52,7 @@ def show_some(lines: Sequence[str]) -> None:
         say(f"... and {len(lines) - MOST_LINES} more. --json lists them all.")
 
 
-def show_doubts(classes: "Sequence[ClassShots | ClassSummary]") -> None:
+def show_doubts(classes: Sequence[ClassShots | ClassSummary]) -> None:
     show_some([f"{row.name}: {doubt}" for row in classes for doubt in row.doubts])
 
 
@@ -69,7 +69,7 @@ def suggest(run: str, purpose: str, command: str, *options: str) -> None:
     say(f"{purpose}: {shlex.join(['minictl', command, *where, *options])}")
 
 
-def show_mining(summary: "MiningSummary", run: str) -> None:
+def show_mining(summary: MiningSummary, run: str) -> None:
     rows = summary.classes
     columns = ["class", "shots", "candidates", "threshold", "kept"]
     columns += ["accepted", "rejected"] if any(row.accepted or row.rejected for row in rows) else []
@@ -98,7 +98,7 @@ def show_mining(summary: "MiningSummary", run: str) -> None:
         suggest(run, "Or, to train a detector on them", "retrain")
 
 
-def show_training(summary: "TrainingSummary") -> None:
+def show_training(summary: TrainingSummary) -> None:
     show_table(
         ["class", "kind", "labels", "mined", "ignored"],
         [(r.name, "novel" if r.novel else "base", r.labels, r.mined, r.ignored) for r in summary.classes],

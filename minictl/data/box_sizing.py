@@ -2,20 +2,17 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeVar
 
 import numpy as np
 
 from minictl.data.boxes import Boxes, Floats
-
-Place = TypeVar("Place")
 
 SHOTS_A_CLASS = 10
 SAME_OBJECT_IOU = 0.3
 USUAL_ERROR = 0.15  # in the logarithm of a side. It stands in for the spread of a few shots
 
 
-def enough(shots: Iterable[tuple[Place, Boxes]]) -> Iterator[tuple[Place, Boxes]]:
+def enough[Place](shots: Iterable[tuple[Place, Boxes]]) -> Iterator[tuple[Place, Boxes]]:
     """The first images' shots, until every class has enough to be measured by."""
     seen = Counter[int]()
     for place, boxes in shots:

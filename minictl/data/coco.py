@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Callable
 from logging import getLogger
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -17,8 +17,7 @@ from minictl.errors import MinictlError
 
 log = getLogger(__name__)
 
-Record = dict[str, Any]
-Read = TypeVar("Read")
+type Record = dict[str, Any]
 
 MAX_BYTES = 4 << 30
 DEFAULT_CLASS = Category(1, "object")
@@ -157,7 +156,7 @@ def _without_mask(record: Record) -> Record:
     return record
 
 
-def _each(path: Path, document: Record, section: str, read: Callable[[Record], Read]) -> list[Read]:
+def _each[Read](path: Path, document: Record, section: str, read: Callable[[Record], Read]) -> list[Read]:
     """Read each record of a section. A ValueError becomes a message that says where it arose."""
     records = document.get(section) or []
     if not isinstance(records, list):

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-Corners = tuple[float, float, float, float]
+type Corners = tuple[float, float, float, float]
 
 LARGEST = 1e9
 
@@ -12,7 +12,7 @@ def read_number(value: Any, field: str) -> float:
     try:
         if abs(number := float(value)) < LARGEST and not isinstance(value, bool):
             return number
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         pass
     raise ValueError(f'its "{field}" holds {value!r:.40}. Put a plain number there, such as 12.5')
 

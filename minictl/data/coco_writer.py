@@ -1,7 +1,7 @@
 """Boxes back into COCO JSON."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, count, islice, repeat
+from itertools import batched, chain, count, islice, repeat
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from msgspec import Struct
 from minictl.data.boxes import Boxes
 from minictl.data.dataset import Category, Entry, Id
 
-Record = dict[str, Any]
+type Record = dict[str, Any]
 
 OPENING = b'{"info":{"description":"Model-labelled by minictl"},"licenses":[]'
 GROUP = 32  # images to a line
@@ -31,7 +31,7 @@ def write_coco(
     path: Path, classes: Sequence[Category], entries: Sequence[Entry], opening: bytes = OPENING
 ) -> None:
     """Stream a COCO file with scores."""
-    ids, groups = count(1), [entries[start : start + GROUP] for start in range(0, len(entries), GROUP)]
+    ids, groups = count(1), list(batched(entries, GROUP, strict=False))
     sections: dict[str, Iterable[Sequence[object]]] = {
         "categories": [[{"id": category.id, "name": category.name} for category in classes]],
         "images": (list(map(_image, group)) for group in groups),
@@ -68,7 +68,7 @@ def annotations(
         boxes.crowd.astype(int).tolist(),
         boxes.scores.tolist(),
     )
-    return list(map(Annotation, *columns))
+    return list(map(Annotation, *columns, strict=True))
 
 
 def complete_ids(given: Sequence[Id | None], reserved: Iterable[Id] = ()) -> list[Id]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from minictl.data.boxes import Boxes
 
-Id = int | str
+type Id = int | str
 
 
 @dataclass(frozen=True, slots=True)

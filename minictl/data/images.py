@@ -36,7 +36,7 @@ TO_UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 
-IntensityRange = tuple[float, float]  # the values of a deep image that become black and white
+type IntensityRange = tuple[float, float]  # the values of a deep image that become black and white
 
 
 class BrokenImageError(MinictlError):

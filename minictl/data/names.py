@@ -16,7 +16,7 @@ from minictl.errors import MinictlError, some
 
 log = getLogger(__name__)
 
-Parts = tuple[str, ...]
+type Parts = tuple[str, ...]
 
 UPLOAD_MARK = re.compile(r"(?<=[\\/])(?!20\d{6})[0-9a-f]{8}-(?=[^\\/]*$)")  # but not a date
 DEEPEST = 32  # the most folders that are compared

@@ -37,7 +37,7 @@ class ModelScanner:
         self.viewer = Viewer([self.encoder], Cache(None))
         self.viewer.intensities = intensities
 
-    def __reduce__(self) -> tuple[type["ModelScanner"], tuple[object, ...]]:
+    def __reduce__(self) -> tuple[type[ModelScanner], tuple[object, ...]]:
         return ModelScanner, self._made_from
 
     def __call__(self, images: Sequence[ImageFile]) -> Iterator[tuple[ImageFile, Boxes]]:

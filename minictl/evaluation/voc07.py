@@ -25,7 +25,7 @@ def voc07_ap50(truth: Sequence[Boxes], predicted: Sequence[Boxes], classes: int)
     return np.array(
         [
             _eleven_point(outcomes[(labels == label) & (outcomes != IGNORED)], count) if count else -1
-            for label, count in enumerate(counts)
+            for label, count in enumerate(counts.tolist())
         ]
     )
 

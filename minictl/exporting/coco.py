@@ -17,7 +17,7 @@ from minictl.data.labels import BoxFrame, upright_boxes
 from minictl.data.names import name_parts
 from minictl.exporting.contents import Contents, Item, distinct, write_images
 
-Record = dict[str, Any]
+type Record = dict[str, Any]
 
 
 def write_coco_folder(folder: Path, contents: Contents, base: Path | None, frame: BoxFrame | None) -> None:

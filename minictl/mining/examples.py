@@ -49,7 +49,7 @@ class Evidence:
     def vouched(self) -> list[Object]:
         return [*self.shots, *self.mirrored, *self.accepted]
 
-    def without(self, images: Container[str]) -> "Evidence":
+    def without(self, images: Container[str]) -> Evidence:
         """As it would be, had these images not been reviewed."""
         return Evidence(
             self.shots,

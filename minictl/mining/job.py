@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from logging import getLogger
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -29,8 +29,6 @@ from minictl.run import PathLike, Run, Settings
 
 log = getLogger(__name__)
 
-Options = TypeVar("Options", bound=Struct)
-
 
 @dataclass(frozen=True)
 class Job:
@@ -42,7 +40,7 @@ class Job:
     inputs: dict[str, str]  # the digest of each COCO file, by path
 
 
-def override(old: Options, **given: Any) -> Options:
+def override[Options: Struct](old: Options, **given: Any) -> Options:
     """`old`, with each option that is not None replaced and checked."""
     options = asdict(old) | {name: _plain(value) for name, value in given.items() if value is not None}
     try:

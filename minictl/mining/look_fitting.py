@@ -43,7 +43,7 @@ class Names:
         head: StarterHead,
         shots: Sequence[Object],
         sample: Sequence[View],
-    ) -> "Names":
+    ) -> Names:
         tokens = torch.stack([shot.token for shot in shots])
         members = _members(shots, len(vectors))
         level = (members * name_match(tokens, head.embed, vectors, scaling).T).sum(dim=1) / members.sum(dim=1)

@@ -43,7 +43,7 @@ class Miner:
         self.models = {e.role: Model(e.weights.name, e.weights.revision, e.weights.digest) for e in encoders}
         self.viewer = Viewer(encoders, Cache(run.cache, settings.cache_gb * 1e9))
 
-    def __reduce__(self) -> tuple[type["Miner"], tuple[Run, Settings, str | None]]:
+    def __reduce__(self) -> tuple[type[Miner], tuple[Run, Settings, str | None]]:
         """Another rank loads its own networks."""
         return Miner, self._made_from
 

@@ -199,7 +199,7 @@ def _announce(settings: Settings) -> None:
     )
 
 
-def _remember(run: Run, job: Job, rule: Rule, miner: "Miner") -> Record:
+def _remember(run: Run, job: Job, rule: Rule, miner: Miner) -> Record:
     """Saved before the long work, so that a bare `minictl mine` goes on after a stop."""
     record = Record(
         settings=job.settings,

@@ -40,7 +40,7 @@ class Prototypes:
         )
 
     @classmethod
-    def from_bytes(cls, content: bytes, device: torch.device, source: Path | None = None) -> "Prototypes":
+    def from_bytes(cls, content: bytes, device: torch.device, source: Path | None = None) -> Prototypes:
         try:
             tensors = safetensors.torch.load(content)
             vectors = tensors.pop("prototypes").to(device)

@@ -79,7 +79,7 @@ def publish(run: Run, record: Record, selection: Selection, prototypes: bytes | 
             drafts[0].write_bytes(prototypes)
             write_result(drafts[1], result)
             write_coco(drafts[2], classes, [image.entry(image.candidates) for image in result.images])
-        write_coco(mined, classes, list(map(MinedImage.entry, result.images, selection.mined)))
+        write_coco(mined, classes, list(map(MinedImage.entry, result.images, selection.mined, strict=True)))
         report.write_bytes(mining_report(selection, summary, read_training(run)).encode())
         record_file.write_bytes(encode_record(record))
     return summary

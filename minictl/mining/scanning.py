@@ -26,7 +26,7 @@ class Scanner(Protocol):
         """A hash of all that an image's boxes depend on, but the image."""
 
     @property
-    def viewer(self) -> "Viewer": ...
+    def viewer(self) -> Viewer: ...
 
     def __call__(self, images: Sequence[ImageFile], /) -> Iterator[tuple[ImageFile, Boxes]]:
         """The boxes of each image that can be decoded."""

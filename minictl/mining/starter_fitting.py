@@ -107,7 +107,7 @@ class Fit:
 
     def _learnt(self, evidence: Evidence) -> tuple[Prototypes, list[Glance]]:
         sample, first = self._sample, self._fitted(evidence)
-        glances = list(map(StarterDetector(first).glance, sample.views, sample.descriptors))
+        glances = list(map(StarterDetector(first).glance, sample.views, sample.descriptors, strict=True))
         look = fit_look(sample.head, evidence, self._guesses, self._background_patches, glances, self._names)
         return replace(first, look=look), glances
 

@@ -80,7 +80,7 @@ class Scan:
         for shard in self.folder.glob("*.parquet"):
             try:
                 digests.update(_read(shard)["digest"].to_pylist())
-            except (OSError, KeyError, ValueError, pa.ArrowException):
+            except OSError, KeyError, ValueError, pa.ArrowException:
                 shard.unlink()
         return digests
 
@@ -145,9 +145,9 @@ def read_result(run: Run) -> Result:
         ]
         ids = map(msgspec.json.decode, table["id"].to_pylist())
         boxes = [_boxes(table, name) for name in _BOX_COLUMNS]
-        images = list(map(MinedImage, ids, files, *boxes, table["listed"].to_pylist()))
+        images = list(map(MinedImage, ids, files, *boxes, table["listed"].to_pylist(), strict=True))
         return Result(msgspec.json.decode(about, type=About), images)
-    except (OSError, KeyError, TypeError, ValueError, pa.ArrowException):
+    except OSError, KeyError, TypeError, ValueError, pa.ArrowException:
         raise MinictlError(f"{run.result} is damaged. Run `minictl mine` to make it again.") from None
 
 
@@ -156,7 +156,7 @@ def last_scan_key(run: Run) -> str | None:
     try:
         with run.result.open("rb") as file:
             return msgspec.json.decode(pq.read_schema(file).metadata[b"minictl"], type=About).key
-    except (OSError, KeyError, TypeError, ValueError, pa.ArrowException):
+    except OSError, KeyError, TypeError, ValueError, pa.ArrowException:
         return None
 
 
@@ -167,7 +167,7 @@ def write_seen(path: Path, images: Iterable[ImageFile]) -> None:
 def read_seen(run: Run) -> set[str]:
     try:
         return set(_read(run.seen)["digest"].to_pylist())
-    except (OSError, pa.ArrowException):
+    except OSError, pa.ArrowException:
         return set()
 
 

@@ -20,7 +20,7 @@ from minictl.data.boxes import Boxes, Floats
 from minictl.data.images import ImageFile
 from minictl.mining.recipe import RECIPE, Effort
 
-Window = tuple[int, int, int, int]  # corners, in upright pixels
+type Window = tuple[int, int, int, int]  # corners, in upright pixels
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Pane:
     mirrored: bool = False  # only to learn from
 
     @classmethod
-    def of_all(cls, image: ImageFile) -> "Pane":
+    def of_all(cls, image: ImageFile) -> Pane:
         return cls(image, (0, 0, *image.size))
 
     @property

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import islice
+from itertools import batched
 from logging import getLogger
 from threading import Lock
 
@@ -23,7 +23,7 @@ from minictl.progress import WORKERS, in_workers
 
 log = getLogger(__name__)
 
-Tensors = dict[str, Tensor]
+type Tensors = dict[str, Tensor]
 
 VIEW = "whole1"  # part of each cache key: change it when the same weights would give other outputs
 CPU_BATCH = 4
@@ -79,7 +79,7 @@ class Viewer:
         """One for each pane, in order. An image that turns out to be broken gives None."""
         size = CPU_BATCH if self.device.type == "cpu" else min(encoder.gpu_batch for encoder in self.encoders)
         fetched = in_workers(self._fetch, panes, ahead=size + WORKERS)
-        while batch := list(islice(fetched, size)):
+        for batch in batched(fetched, size, strict=False):
             for encoder in self.encoders:
                 self._encode(encoder, batch)
             if fresh := [pending for pending in batch if pending.pixels]:

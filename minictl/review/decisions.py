@@ -19,7 +19,7 @@ from minictl.errors import MinictlError
 from minictl.run import FORMAT, Run, refuse_newer
 
 Verdict = Literal["accept", "reject"]
-Pixels = Annotated[float, Meta(ge=0, le=1e9)]
+type Pixels = Annotated[float, Meta(ge=0, le=1e9)]
 
 # A rejection is of one box: a tighter box of the same object, which overlaps it less, is a new question.
 REJECTED_IOU = 0.7

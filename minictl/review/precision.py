@@ -19,7 +19,7 @@ LEAST_DECISIONS = 10
 LEAST_KEPT = 3
 INTERVAL = (0.05, 0.95)
 
-Judged = tuple[float, bool]  # a score, and whether its box was accepted
+type Judged = tuple[float, bool]  # a score, and whether its box was accepted
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import batched
 
 import numpy as np
 import torch
@@ -55,8 +55,8 @@ def batches(
 
     draws = (draw for step in range(start, plan.iterations) for draw in sampler.draws(step))
     views = in_workers(view, draws, ahead=plan.batch + WORKERS)
-    while step := list(islice(views, len(sampler.draws(0)))):
-        yield [_collate(step[first : first + per_pass], device) for first in range(0, len(step), per_pass)]
+    for step in batched(views, len(sampler.draws(0)), strict=False):
+        yield [_collate(one_pass, device) for one_pass in batched(step, per_pass, strict=False)]
 
 
 def first_views(data: TrainingSet, plan: Plan, device: torch.device) -> Tensor:

@@ -31,7 +31,7 @@ def base_set(annotations: Labels, intensities: IntensityRange | None) -> Trainin
 
 def shuffled(base: TrainingSet, seed: int) -> TrainingSet:
     order = np.random.default_rng(seed).permutation(len(base.examples))
-    return replace(base, examples=[base.examples[place] for place in order])
+    return replace(base, examples=[base.examples[place] for place in order.tolist()])
 
 
 def balanced_set(
@@ -85,4 +85,4 @@ def _of_shots(drawn: Sequence[tuple[ImageFile, Boxes]], unlabelled: NDArray[np.b
 
 def _with_a_box(annotations: Labels) -> list[Category]:
     boxes = Boxes.join(listed.boxes for listed in annotations.images)
-    return [annotations.classes[label] for label in np.unique(boxes.labels[~boxes.crowd])]
+    return [annotations.classes[label] for label in np.unique(boxes.labels[~boxes.crowd]).tolist()]

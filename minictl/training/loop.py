@@ -22,8 +22,8 @@ from minictl.training.presets import Plan
 from minictl.training.state import State
 from minictl.training.teacher import update_ema
 
-Figures = dict[str, Tensor]
-Step = Callable[[Batch], tuple[Figures, Figures]]  # one pass, to its losses and its counts of boxes
+type Figures = dict[str, Tensor]
+type Step = Callable[[Batch], tuple[Figures, Figures]]  # one pass, to its losses and its counts of boxes
 
 WINDOW = 20  # steps between looks at the losses, each of which makes a GPU wait
 SECONDS_A_CHECKPOINT = 60

@@ -56,7 +56,7 @@ class Request(Struct, frozen=True):
     distractors: Distractors = "uom"
 
     @classmethod
-    def of(cls, model: ModelName, **options: Any) -> "Request":
+    def of(cls, model: ModelName, **options: Any) -> Request:
         if options.get("init") and options.get("backbone_weights") and not options.get("refine"):
             raise MinictlError(
                 "Give --init or --backbone-weights, not both: a detector has its own backbone."

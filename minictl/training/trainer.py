@@ -35,7 +35,7 @@ class Trainer(ABC):
         self.run, self.request, self.data = run, request, data
         self.device = choose_device(request.device)
 
-    def __reduce__(self) -> tuple[type["Trainer"], tuple[Run, Request, TrainingSet]]:
+    def __reduce__(self) -> tuple[type[Trainer], tuple[Run, Request, TrainingSet]]:
         """Another rank builds its own networks."""
         return type(self), (self.run, self.request, self.data)
 

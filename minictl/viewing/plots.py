@@ -26,7 +26,7 @@ def histogram_svg(kept: Floats, left_out: Floats, threshold: float | None) -> by
         axes.axvline(
             threshold, color="black", linestyle="--", linewidth=1, label=f"threshold {threshold:.2f}"
         )
-    top = 4 * max(3, total.max())
+    top = 4 * max(3, int(total.max()))
     axes.set(xlim=(0, 1), ylim=(0.6, top), yscale="log", xlabel="score", ylabel="candidates")
     ticks = 10 ** np.arange(int(np.log10(top)) + 1)
     axes.set_yticks(ticks, [f"{tick:,}" for tick in ticks])

@@ -7,17 +7,15 @@ from minictl.models.device import in_precision
 from minictl.training.start import imagenet_resnet
 
 
-def add_relu(features, kernel, shortcut, _, bias, *geometry, groups):
-    return (conv2d(features, kernel, bias, *geometry, groups) + shortcut).relu()
+def add_relu(features, kernel, shortcut, _, bias, *geometry):
+    return (conv2d(features, kernel, bias, *geometry) + shortcut).relu()
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_fused_blocks_give_the_plain_features_and_gradients(device, monkeypatch):
     if device == "cpu":  # cuDNN's two kernels are spelt out, which leaves the gradient to be tested
         monkeypatch.setattr(torch, "cudnn_convolution_add_relu", add_relu)
-        monkeypatch.setattr(
-            torch, "cudnn_convolution_relu", lambda x, k, *a, **o: add_relu(x, k, 0, 1, *a, **o)
-        )
+        monkeypatch.setattr(torch, "cudnn_convolution_relu", lambda x, k, *a: add_relu(x, k, 0, 1, *a))
     elif not torch.cuda.is_available():
         pytest.skip("needs a GPU")
     network = resnet.frozen_resnet("resnet18")
