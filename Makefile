@@ -20,8 +20,10 @@ lint: .venv/installed
 	ln -s "$(CURDIR)"/minictl/* "$(CURDIR)/models" build/mypy/minictl/
 	cd build/mypy && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p minictl
 
-.venv/installed: setup.cfg pyproject.toml .python-version
+.venv/pyvenv.cfg: .python-version
 	$(PYTHON) -m venv --clear .venv
+
+.venv/installed: .venv/pyvenv.cfg setup.cfg pyproject.toml
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
