@@ -6,5 +6,6 @@ STARTER = "starter"  # as --detector
 PORT = 5151
 MAX_IMAGES = 5000  # in the App
 PROPOSER = "google/owlvit-base-patch32"
-DISCRIMINATOR = "facebook/dinov2-small"
+DISCRIMINATOR = "facebook/dinov2-base"
+FAST_DISCRIMINATOR = "facebook/dinov2-small"
 CACHE_GB = 20.0

@@ -11,6 +11,7 @@ from click.testing import CliRunner
 
 import minictl
 from minictl.cli import main
+from minictl.defaults import FAST_DISCRIMINATOR
 from scenes import coco, save, write_scenes
 
 
@@ -40,9 +41,9 @@ def world(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def mined(world, tmp_path_factory):
-    """A run of the real networks. Tests that write use `run`."""
+    """A run of the real networks, with the quicker discriminator. Tests that write use `run`."""
     folder = tmp_path_factory.mktemp("mined") / "run"
-    minictl.mine(world.pool, world.shots, run=folder)
+    minictl.mine(world.pool, world.shots, run=folder, discriminator=FAST_DISCRIMINATOR)
     return folder
 
 

@@ -61,7 +61,7 @@ learning = _together(
     click.option(
         "--discriminator",
         metavar="NAME|DIR",
-        help=f"A DINOv2, ResNet or MoCo v2.  [default: {defaults.DISCRIMINATOR}]",
+        help=f"A DINOv2, ResNet or MoCo v2.  [default: {defaults.DISCRIMINATOR}, or -small if fast]",
     ),
     click.option(
         "--cache-gb", type=float, help=f"The most disk for the cache.  [default: {defaults.CACHE_GB:g}]"

@@ -68,14 +68,26 @@ def new_settings(old: Settings, images: PathLike | Sequence[PathLike] | None, **
         given["detector"] = str(absolute(given["detector"]))
     if given.get("preset") in ("cpu", "gpu"):  # these hold for one training only
         given["preset"], base = None, replace(base, preset=None)
-    if base.discriminator == (paper.DISCRIMINATOR if old.preset else defaults.DISCRIMINATOR):
-        by_the_paper = given.get("preset") or base.preset
-        base = replace(base, discriminator=paper.DISCRIMINATOR if by_the_paper else defaults.DISCRIMINATOR)
     settings = override(base, images=[str(root) for root in folders(images)] or None, **given)
+    if not given["discriminator"] and old.discriminator == _usual_discriminator(old):
+        needed = given["prototypes"] and _discriminator_of(Path(given["prototypes"]))
+        settings = replace(settings, discriminator=needed or _usual_discriminator(settings))
     for name, value in asdict(settings).items():
         if old != Settings() and value != getattr(old, name):
             log.info(f"Changed --{name.replace('_', '-')}: {_shown(getattr(old, name))} -> {_shown(value)}")
     return settings
+
+
+def _usual_discriminator(settings: Settings) -> str:
+    if settings.preset:
+        return paper.DISCRIMINATOR
+    return defaults.FAST_DISCRIMINATOR if settings.quality == "fast" else defaults.DISCRIMINATOR
+
+
+def _discriminator_of(prototypes: Path) -> str | None:
+    """Only one of our own, so that a stranger's file cannot choose what is downloaded."""
+    name = read_lesson(prototypes).models["discriminator"].name
+    return name if name in (defaults.DISCRIMINATOR, defaults.FAST_DISCRIMINATOR) else None
 
 
 def read_job(run: Run, settings: Settings, *, fresh: bool) -> Job:

@@ -10,8 +10,10 @@ from pycocotools.coco import COCO
 
 import minictl
 from minictl import MinictlError
+from minictl.defaults import DISCRIMINATOR, FAST_DISCRIMINATOR
+from minictl.mining.job import new_settings
 from minictl.mining.lesson import read_lesson
-from minictl.run import Run
+from minictl.run import Run, Settings
 from scenes import CLASSES, boxes_in, coco, load, save, write_scenes
 
 
@@ -53,9 +55,18 @@ def test_prototypes_give_the_same_result_and_work_on_another_folder(world, mined
     assert minictl.evaluate(world.new_truth, run=tmp_path / "other").mean.ap50 > 0.95
 
 
+def test_the_discriminator_follows_the_quality_unless_the_run_has_its_own(mined):
+    fast = new_settings(Settings(), None, quality="fast")
+    assert fast.discriminator == FAST_DISCRIMINATOR
+    assert new_settings(fast, None, quality="balanced").discriminator == DISCRIMINATOR
+    assert (
+        new_settings(Run(mined).record().settings, None, quality="best").discriminator == FAST_DISCRIMINATOR
+    )
+
+
 def test_a_sample_and_a_kill_lose_no_work(world, mined, tmp_path, launch):
     run = tmp_path / "run"
-    sample = minictl.mine(world.pool, world.shots, run=run, sample=1)
+    sample = minictl.mine(world.pool, world.shots, run=run, sample=1, discriminator=FAST_DISCRIMINATOR)
     assert (sample.images, sample.pool_size, sample.encoded) == (1, 6, 1 + 2 + 2)  # shots, and mirrored
     before = (run / "mined.json").read_bytes()
 

@@ -9,6 +9,7 @@ from PIL import Image
 import minictl
 from minictl.data.boxes import Boxes
 from minictl.data.images import ImageFile
+from minictl.defaults import FAST_DISCRIMINATOR
 from minictl.mining.candidates import merged
 from minictl.mining.recipe import EFFORTS
 from minictl.mining.tiles import Pane, homes, levels, panes, sample_panes, tile_side
@@ -81,7 +82,7 @@ def mosaic(tmp_path):
 def test_a_long_strip_is_mined_in_tiles_that_the_cache_keeps(mosaic, tmp_path):
     folder, objects = mosaic
     run, shots = tmp_path / "run", save(tmp_path / "shots.json", coco({"strip.jpg": objects[:6]}))
-    assert minictl.mine(folder, shots, run=run).encoded > 3
+    assert minictl.mine(folder, shots, run=run, discriminator=FAST_DISCRIMINATOR).encoded > 3
     mean = minictl.evaluate(save(tmp_path / "truth.json", coco({"strip.jpg": objects})), run=run).mean
     assert mean.ap50 > 0.95
     assert mean.f1 > 0.85
