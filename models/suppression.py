@@ -23,7 +23,7 @@ def survivors(boxes: Tensor, real: Tensor, threshold: float) -> Tensor:
             return torch.cat([survivors_in_parallel(*part, threshold) for part in parts])
     group, place = real.nonzero().T
     kept = batched_nms(boxes[real], -place.float(), group, threshold)
-    return torch.zeros_like(real).index_put_((group[kept], place[kept]), torch.tensor(True))
+    return torch.zeros_like(real).index_put_((group[kept], place[kept]), real.new_ones(()))
 
 
 def survivors_in_parallel(boxes: Tensor, real: Tensor, threshold: float) -> Tensor:

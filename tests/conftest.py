@@ -22,6 +22,15 @@ def pytest_addoption(parser):
     parser.addoption("--fuzz-seconds", type=float, default=0, help="how long to go on fuzzing the reader")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests share a process. So do all that need the trained model, which is then made once."""
+    for item in items:
+        item.add_marker(
+            pytest.mark.xdist_group("trained" if "trained" in item.fixturenames else item.path.stem)
+        )
+
+
 @pytest.fixture(scope="session")
 def world(tmp_path_factory):
     """Six images to mine, two with the shots, and two that no run sees."""
