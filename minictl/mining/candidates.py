@@ -18,6 +18,7 @@ from minictl.mining.prototypes import Prototypes
 from minictl.mining.recipe import RECIPE, Recipe
 from minictl.mining.tiles import Pane
 from minictl.mining.views import View
+from minictl.mining.voting import against_rivals, voted
 from minictl.models.geometry import share_inside
 
 
@@ -47,8 +48,12 @@ def find_candidates(pane: Pane, boxes: Tensor, scores: Tensor, recipe: Recipe = 
     if not pane.whole:  # what a seam cuts is whole in another pane
         uncut = boxes.new_tensor(pane.clearance(boxes.cpu().numpy())) > RECIPE.seam_margin
         boxes, scores = boxes[uncut], scores[uncut]
-    places, labels, scores = suppress(boxes, scores, recipe)
-    return in_pixels(pane, boxes[places], labels, scores)
+    places, labels, kept = suppress(boxes, scores, recipe)
+    if not recipe.vote_power:
+        return in_pixels(pane, boxes[places], labels, kept)
+    kept, order = against_rivals(boxes[places], kept).sort(descending=True, stable=True)
+    places, labels = places[order], labels[order]
+    return in_pixels(pane, voted(boxes[places], boxes, scores.T[labels]), labels, kept)
 
 
 def in_pixels(pane: Pane, boxes: Tensor, labels: Tensor, scores: Tensor) -> Boxes:

@@ -16,7 +16,7 @@ class Recipe(Struct, frozen=True):
 
     # Fitting the starter's head. A class's shots weigh 1 in all.
     fit_images: int = 64  # the sample of the pool that gives the whitening, the background and the guesses
-    ridge: float = 3.0
+    ridge: float = 8.0
     l2: float = 5e-3  # over the number of classes
     background_boxes: int = 3000
     background_weight: float = 3.0  # for each class
@@ -29,10 +29,11 @@ class Recipe(Struct, frozen=True):
 
     # Further fits, which also learn from the last one's best guesses.
     guess_rounds: int = 2
-    guesses_per_class: int = 10  # and one more for each accepted box
+    guesses_per_class: int = 15  # and one more for each accepted box
     guess_floor: float = 0.42  # or an absent class would teach itself its own false alarms
     guess_floor_relief: float = 0.5  # the floor is lower by this share over the number of shots
     guess_share_of_best: float = 0.5
+    likely_object: float = 0.25  # from this score a find is no background, even if it is no guess
 
     # The second look.
     patches_per_object: int = 20
@@ -57,6 +58,9 @@ class Recipe(Struct, frozen=True):
     nms_iou: float = 0.4
     nesting_penalty: float = 0.15
     most_nesting: float = 0.98  # so that a box inside another keeps some score
+    vote_iou: float = 0.45  # from which a proposal has a say in a kept box's edges
+    vote_power: float = 4  # of its score. With 0 nobody votes
+    rival_iou: float = 0.6  # from which boxes of two classes compete
     same_box_iou: float = 0.7  # a candidate this close to a label of another class is that object
 
     # The default threshold.
@@ -76,7 +80,7 @@ class Effort(Struct, frozen=True):
 
 
 RECIPE = Recipe()
-PAPER_RECIPE = Recipe(score_floor=0.05, least_cosine=0, nms_iou=0.5, nesting_penalty=0)
+PAPER_RECIPE = Recipe(score_floor=0.05, least_cosine=0, nms_iou=0.5, vote_power=0, nesting_penalty=0)
 EFFORTS: dict[Quality, Effort] = {
     "fast": Effort(0.55, 36, 512),
     "balanced": Effort(1, 18, 256),

@@ -156,17 +156,16 @@ class Fit:
         for label in sorted(found):
             ranked = sorted(found[label], reverse=True)
             floor = RECIPE.guess_floor * (1 - RECIPE.guess_floor_relief / shots[label])
-            for rank, (score, index, place) in enumerate(ranked):
-                if score < max(floor, RECIPE.guess_share_of_best * ranked[0][0]):
-                    break
-                view = self._sample.views[index]
-                box = view.outputs["boxes"][place]
-                on_an_object[index] |= iou(box[None], view.outputs["boxes"])[0] > 0.5
-                if rank < RECIPE.guesses_per_class + accepted[label]:
-                    guessed[index, place] = True
-                    self._guesses.append(
-                        object_at(view, self._sample.head, label, box, place, ~on_an_object[index])
-                    )
+            floor = max(floor, RECIPE.guess_share_of_best * ranked[0][0])
+            for score, index, place in ranked:
+                if score >= min(floor, RECIPE.likely_object):
+                    boxes = self._sample.views[index].outputs["boxes"]
+                    on_an_object[index] |= iou(boxes[place, None], boxes)[0] > 0.5
+            for score, index, place in ranked[: RECIPE.guesses_per_class + accepted[label]]:
+                if score >= floor:
+                    view, guessed[index, place] = self._sample.views[index], True
+                    box, free = view.outputs["boxes"][place], ~on_an_object[index]
+                    self._guesses.append(object_at(view, self._sample.head, label, box, place, free))
         self._set_background(on_an_object, guessed)
 
 
