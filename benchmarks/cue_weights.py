@@ -24,7 +24,7 @@ from minictl.evaluation.coco_metrics import coco_ap
 from minictl.mining.candidates import find_candidates, merged, resized
 from minictl.mining.learning import learn
 from minictl.mining.miner import Miner
-from minictl.mining.recipe import CUE_WEIGHTS, RECIPE
+from minictl.mining.recipe import CUE_WEIGHTS, RECIPE, Recipe
 from minictl.mining.starter import StarterDetector
 from minictl.mining.tiles import Pane, panes
 from minictl.run import Run, Settings
@@ -60,12 +60,16 @@ class Trial:
     draw: str
     stretch: Tensor
     images: list[tuple[Boxes, list[Seen]]]  # the truth, and the views
+    recipe: Recipe = RECIPE
 
     def scored(self, weights: Tensor) -> np.ndarray:
         """AP50 and AP. The last weight is the bias."""
         found = []
         for _, views in self.images:
-            own = [find_candidates(view.pane, view.boxes, self._scores(view, weights)) for view in views]
+            own = [
+                find_candidates(view.pane, view.boxes, self._scores(view, weights), self.recipe)
+                for view in views
+            ]
             found.append(resized(merged(own), self.stretch, views[0].pane.image.size) if own else Boxes.of())
         return (
             100 * coco_ap([truth for truth, _ in self.images], found, len(self.stretch)).mean(axis=0)[[1, 0]]
@@ -161,6 +165,7 @@ def main() -> None:
     ]
     row("without the tiles' boxes", whole, untiled)
     row("without the correction of sizes", whole, [replace(t, stretch=t.stretch**0) for t in fives])
+    row("without voting", whole, [replace(trial, recipe=Recipe(vote_power=0)) for trial in fives])
     row("without the second look", left_out([name for name in CUE_WEIGHTS if name != "score"]))
     for name, cues in GROUPS.items():
         row(f"without its cues of {name}", left_out(cues))

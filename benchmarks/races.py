@@ -16,6 +16,7 @@ from torchvision.transforms.functional import to_tensor
 
 import minictl as api
 from made_inputs import repeated_set, small_run
+from minictl import defaults
 from minictl.mining.publishing import current_selection
 from minictl.model_file import load_model
 from minictl.models.weights import find_file, read_checkpoint
@@ -39,17 +40,18 @@ def report(work: str, baseline: str, theirs: Timing, ours: Timing) -> None:
     print_row(work, baseline, f"{theirs[0]:.3g}", f"{ours[0]:.3g}", ratio, theirs[1], ours[1])
 
 
-def fast_mining(sets: Sequence[Path], work: Path) -> None:
+def cpu_mining(sets: Sequence[Path], work: Path, quality: str) -> None:
+    """The plain starter sees each image once, with OWL-ViT and the small DINOv2. Its head is not timed."""
+    baseline, dinov2, few, many = {
+        "fast": ("OWL-ViT alone", None, 4, 44),
+        "balanced": ("the plain starter's networks", defaults.FAST_DISCRIMINATOR, 1, 7),
+    }[quality]
     sets = [folder for folder in sets if folder.name != EVERYDAY] or sets
     files = [file for folder in sets for file in sorted((folder / "test").iterdir())[:5]]
-    ours = [apart(our_mining, folder, work, "fast", "cpu", 4, 44) for folder in sets]
+    ours = [apart(our_mining, folder, work, quality, "cpu", few, many) for folder in sets]
     mean = (fmean(timing[0] for timing in ours), fmean(timing[1] for timing in ours))
-    report(
-        "`mine --quality fast`, an image",
-        "OWL-ViT alone",
-        apart(stock_mining, files, "cpu", 1, False, False),
-        mean,
-    )
+    theirs = apart(stock_mining, files, "cpu", 1, False, dinov2)
+    report(f"`mine --quality {quality}`, an image", baseline, theirs, mean)
 
 
 def cpu_step(sets: Sequence[Path], work: Path) -> None:
@@ -66,9 +68,9 @@ def on_a_gpu(source: Path, work: Path, device: str, trial: bool) -> None:
     few, many, steps = (1, 3, 1) if trial else (64, 1088, 20)
     files = sorted((repeated_set(source, many, work) / "images").iterdir())
     ours = apart(our_mining, source, work, "balanced", device, few, many)
-    singly = apart(stock_mining, files[: 3 * few], device, 1, False, True)
+    singly = apart(stock_mining, files[: 3 * few], device, 1, False, defaults.DISCRIMINATOR)
     report("`mine`, a view", "stock transformers, one at a time, fp32", singly, ours)
-    batched = apart(stock_mining, files[: 8 * few], device, 1 if trial else 32, True, True)
+    batched = apart(stock_mining, files[: 8 * few], device, 1 if trial else 32, True, defaults.DISCRIMINATOR)
     report("`mine`, a view", "stock transformers, batches of 32, bf16", batched, ours)
 
     run, sizes = small_run(source, work), {"scale": 64, "batch": 2} if trial else {}
@@ -105,7 +107,7 @@ def further(few: int, many: int, few_seconds: float, many_seconds: float) -> Tim
 
 
 def our_mining(source: Path, work: Path, quality: str, device: str, few: int, many: int) -> Timing:
-    """`fast` is timed by the image, tiles and all. The GPU's row is of one pass, and so by the view."""
+    """A CPU is timed by the image, tiles and all. The GPU's row is of one pass, and so by the view."""
     images, timings = repeated_set(source, many, work) / "images", []
     with tempfile.TemporaryDirectory(dir=work) as home:
         options = {"quality": quality, "device": device}
@@ -115,14 +117,14 @@ def our_mining(source: Path, work: Path, quality: str, device: str, few: int, ma
         for turn, count in enumerate((few, few, many)):  # the first warms the imports up
             start = time.perf_counter()
             done = api.mine(images, prototypes=learnt, sample=count, run=Path(home, str(turn)), **options)
-            timings.append((done.images if quality == "fast" else done.encoded, time.perf_counter() - start))
+            timings.append((done.images if device == "cpu" else done.encoded, time.perf_counter() - start))
     counts, taken = zip(*timings[1:], strict=True)
     return further(*counts, *taken)
 
 
-def stock_mining(files: Sequence[Path], device: str, batch: int, bf16: bool, both: bool) -> Timing:
+def stock_mining(files: Sequence[Path], device: str, batch: int, bf16: bool, dinov2: str | None) -> Timing:
     start = time.perf_counter()
-    look = stock_looker(device, batch, bf16, both)
+    look = stock_looker(device, batch, bf16, dinov2)
     look(files[:batch])
     start_up = time.perf_counter() - start
     return seconds(partial(look, files)) / len(files), start_up

@@ -14,7 +14,7 @@ import races
 import scale
 from sets import command_line, find_sets, print_header, print_machine
 
-PARTS = ("fast", "step", "eval", "threshold", "memory", "commands", "browse", "gpu")
+PARTS = ("fast", "balanced", "step", "eval", "threshold", "memory", "commands", "browse", "gpu")
 
 
 def main() -> None:
@@ -27,10 +27,10 @@ def main() -> None:
     shutil.rmtree(work, ignore_errors=True)
     work.mkdir(parents=True)
 
-    if parts & {"fast", "step", "gpu", "eval", "threshold"}:
+    if parts & {"fast", "balanced", "step", "gpu", "eval", "threshold"}:
         print_header("work", "baseline", "its seconds", "minictl's", "ratio", "start-up: its", "minictl's")
-    if "fast" in parts:
-        races.fast_mining(sets, work)
+    for quality in sorted(parts & {"fast", "balanced"}):
+        races.cpu_mining(sets, work, quality)
     if "step" in parts:
         races.cpu_step(sets, work)
     if "gpu" in parts:

@@ -10,15 +10,15 @@ from PIL import Image
 from minictl import defaults
 
 
-def stock_looker(device: str, batch: int, bf16: bool, both: bool) -> Callable[[Sequence[Path]], None]:
-    """From files to boxes on the CPU, and with `both` to DINOv2's patches at the size that minictl uses."""
+def stock_looker(device: str, batch: int, bf16: bool, dinov2: str | None) -> Callable[[Sequence[Path]], None]:
+    """From files to boxes on the CPU, and to `dinov2`'s patches at the size that minictl uses."""
     dtype = torch.bfloat16 if bf16 else torch.float32
     processor = transformers.OwlViTProcessor.from_pretrained(defaults.PROPOSER)
     owl = transformers.OwlViTForObjectDetection.from_pretrained(defaults.PROPOSER, dtype=dtype).to(device)
-    if both:
+    if dinov2:
         sized = {"size": {"height": 448, "width": 448}, "do_center_crop": False}
-        resizer = transformers.AutoImageProcessor.from_pretrained(defaults.DISCRIMINATOR, **sized)
-        dino = transformers.AutoModel.from_pretrained(defaults.DISCRIMINATOR, dtype=dtype).to(device)
+        resizer = transformers.AutoImageProcessor.from_pretrained(dinov2, **sized)
+        dino = transformers.AutoModel.from_pretrained(dinov2, dtype=dtype).to(device)
 
     @torch.no_grad()
     def look(files: Sequence[Path]) -> None:
@@ -28,7 +28,7 @@ def stock_looker(device: str, batch: int, bf16: bool, both: bool) -> Callable[[S
                 device
             )
             owl(**inputs | {"pixel_values": inputs["pixel_values"].to(dtype)}).pred_boxes.cpu()
-            if both:
+            if dinov2:
                 dino(
                     resizer(images=images, return_tensors="pt")["pixel_values"].to(device, dtype)
                 ).pooler_output.cpu()

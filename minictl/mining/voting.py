@@ -18,7 +18,7 @@ def voted(survivors: Tensor, proposals: Tensor, scores: Tensor) -> Tensor:
 
 
 def against_rivals(survivors: Tensor, scores: Tensor) -> Tensor:
-    """(N,): a box loses the share of its score by which the same box leads it as another class."""
+    """(N,): each score times 1 - d, where the same box scores higher by d as another class."""
     if not len(survivors):
         return scores
     best = ((iou(survivors, survivors) > RECIPE.rival_iou) * scores).amax(dim=1)
