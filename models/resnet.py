@@ -2,17 +2,15 @@
 
 from collections.abc import Mapping
 from itertools import pairwise
-from typing import Any, cast
+from typing import Any
 
 import torch
 import torchvision
 from torch import Tensor, nn
-from torchvision.models.resnet import BasicBlock, Bottleneck
 from torchvision.ops import FrozenBatchNorm2d
 
 from minictl.errors import MinictlError, some
 from minictl.models.architecture import Backbone
-from minictl.models.fused import RectifiedConvolution, can_fuse
 from minictl.models.winograd import Convolution
 
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -45,35 +43,13 @@ class _FoldedConvolution(Convolution):
     def forward(self, features: Tensor) -> Tensor:
         return self._conv_forward(features, self.weight * self.norms[0].scale, self.norms[0].shift)
 
-    def rectified(self, features: Tensor, shortcut: Tensor | None = None) -> Tensor:
-        if not can_fuse(features):
-            outputs: Tensor = self(features)
-            return (outputs if shortcut is None else outputs.add_(shortcut)).relu_()
-        kernel, bias = (self.weight * self.norms[0].scale).bfloat16(), self.norms[0].shift.bfloat16()
-        return cast(Tensor, RectifiedConvolution.apply(features, kernel, shortcut, bias, self))
-
-
-class _Block(nn.Module):
-    """Either kind of torchvision's residual blocks."""
-
-    downsample: nn.Module | None
-
-    def forward(self, features: Tensor) -> Tensor:
-        shortcut = self.downsample(features) if self.downsample else features
-        *first, last = (layer for layer in self.children() if isinstance(layer, _FoldedConvolution))
-        for layer in first:
-            features = layer.rectified(features)
-        return last.rectified(features, shortcut)
-
 
 def frozen_resnet(name: Backbone) -> Any:
     """A ResNet that awaits its weights. The stem and the first stage do not learn."""
     resnet = getattr(torchvision.models, name)(norm_layer=_FoldedNorm, num_classes=1)
-    for layer, following in pairwise(resnet.modules()):
-        if isinstance(following, _FoldedNorm):
-            layer.__class__, layer.norms = _FoldedConvolution, [following]
-        elif isinstance(layer, BasicBlock | Bottleneck):
-            layer.__class__ = _Block
+    for convolution, norm in pairwise(resnet.modules()):
+        if isinstance(norm, _FoldedNorm):
+            convolution.__class__, convolution.norms = _FoldedConvolution, [norm]
     resnet.conv1.requires_grad_(False)
     resnet.layer1.requires_grad_(False)
     del resnet.avgpool, resnet.fc
