@@ -29,12 +29,18 @@ def assert_same_boxes(file, expected):
     assert scores[0] == pytest.approx(scores[1], abs=0.005)
 
 
-def test_two_ranks_mine_what_one_does_and_print_one_summary(world, mined, tmp_path):
+def test_two_ranks_mine_what_one_does_and_print_one_summary(
+    world, mined, tmp_path, tmp_path_factory, monkeypatch
+):
+    # However slow the machine is, each rank then writes one shard.
+    startup = tmp_path_factory.mktemp("startup") / "sitecustomize.py"
+    startup.write_text("from minictl.mining import store; store.SECONDS_A_SHARD = float('inf')")
+    monkeypatch.setenv("PYTHONPATH", str(startup.parent))
     learnt = mined / "prototypes.safetensors"
     options = ["--images", world.pool, "--prototypes", learnt, "--run", tmp_path, "--json"]
     done = torchrun("-m", "--", "minictl", "mine", *options)
     assert json.loads(done.stdout)["encoded"] == 6
-    assert len(list(tmp_path.glob("candidates/scan-*/*.parquet"))) >= 2  # a slow rank writes several
+    assert len(list(tmp_path.glob("candidates/scan-*/*.parquet"))) == 2
     assert_same_boxes(tmp_path / "mined.json", mined / "mined.json")
 
 
