@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from minictl.data.boxes import Boxes
+from minictl.data.boxes import Boxes, Floats
 from minictl.data.coco_writer import join_classes
 from minictl.data.dataset import Category, places
 from minictl.data.folders import refuse_changed
@@ -19,7 +19,8 @@ from minictl.mining.selection import Selection, Verdicts
 from minictl.models.sources import Source
 
 DOUBT_FROM = 0.7  # a candidate is doubtful from this share of its class's threshold
-WEAK_FROM = 0.4  # the trust in a candidate is its share of the threshold less this, and at most 1
+WEAK_FROM, SURE_FROM = 0.4, 2.0  # the shares of the threshold between which trust grows from none to all
+HIGHEST_USUAL_CUT = 0.4  # a stricter threshold makes no box less likely
 SAME_BOX_IOU = 0.7  # two mined boxes this close are one object, whatever their classes
 PART_IOU = 0.25  # a doubtful box this close to an object of its class is a bad box of that object
 
@@ -119,25 +120,30 @@ def _union(first: Boxes, second: Boxes) -> Boxes:
     return Boxes.join([first, second[~second.repeats(first)]])
 
 
+def miner_trust(scores: Floats, cuts: Floats) -> Floats:
+    """About how likely each candidate is to be right. Just over its threshold, it is often wrong."""
+    shares = scores / cuts.clip(1e-6, HIGHEST_USUAL_CUT)
+    return np.interp(shares, (WEAK_FROM, SURE_FROM), (0, 1)) ** 1.5
+
+
 def _mined(verdicts: Verdicts, given: Boxes, cuts: NDArray[np.float64], careful: bool) -> dict[Source, Boxes]:
     """One image's candidates, sorted by how their scores stand to their class's threshold."""
-    kept, rest = (
-        replace(boxes, scores=boxes.scores / np.maximum(cuts[boxes.labels], 1e-6))
-        for boxes in (verdicts.kept, verdicts.left_out)
-    )
-    # An object that was kept as two classes is the one in which it stands further over the threshold.
-    kept = kept[np.argsort(-kept.scores, kind="stable")]
-    kept = kept[~np.tril(kept.iou(kept) >= SAME_BOX_IOU, -1).any(axis=1)]
-    rest = rest[~rest.repeats(Boxes.join([kept, given]), PART_IOU)]
+
+    def share(boxes: Boxes) -> Floats:
+        return boxes.scores / np.maximum(cuts[boxes.labels], 1e-6)
 
     def trusted(boxes: Boxes) -> Boxes:
-        return replace(
-            boxes, scores=np.minimum(1, boxes.scores - WEAK_FROM) if careful else np.ones(len(boxes))
-        )
+        trust = miner_trust(boxes.scores, cuts[boxes.labels]) if careful else np.ones(len(boxes))
+        return replace(boxes, scores=trust)
 
+    # An object that was kept as two classes is the one in which it stands further over the threshold.
+    kept = verdicts.kept[np.argsort(-share(verdicts.kept), kind="stable")]
+    kept = kept[~np.tril(kept.iou(kept) >= SAME_BOX_IOU, -1).any(axis=1)]
+    rest = verdicts.left_out[~verdicts.left_out.repeats(Boxes.join([kept, given]), PART_IOU)]
+    shares = share(rest)
     return {
         Source.OFFLINE: trusted(kept),
-        Source.DOUBTFUL: trusted(rest[rest.scores >= DOUBT_FROM]),
-        Source.WEAK: trusted(rest[(rest.scores >= WEAK_FROM) & (rest.scores < DOUBT_FROM)]),
+        Source.DOUBTFUL: trusted(rest[shares >= DOUBT_FROM]),
+        Source.WEAK: trusted(rest[(shares >= WEAK_FROM) & (shares < DOUBT_FROM)]),
         Source.REJECTED: verdicts.rejected,
     }

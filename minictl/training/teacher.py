@@ -79,8 +79,11 @@ def _reconsidered(targets: Targets, proposed: Tensor, class_scores: Tensor) -> T
 
 
 def joint_trust(teacher_scores: Tensor, miner_trust: Tensor) -> Tensor:
-    """The probability to teach for a box. A teacher that is left alone learns its own false alarms."""
-    return (teacher_scores / SURE * miner_trust).clamp(max=1)
+    """The probability to teach for a box. A teacher that is left alone learns its own false alarms.
+
+    It is a geometric mean, since Eq. 7 has taken the root of the teacher's probability already.
+    """
+    return (teacher_scores / SURE * miner_trust.sqrt()).clamp(max=1)
 
 
 def mingle(targets: Targets, online: Targets) -> Targets:

@@ -13,7 +13,7 @@ from minictl.models.architecture import Scale
 from minictl.models.sources import Source
 from minictl.run import Run
 from minictl.training.batches import weak_view
-from minictl.training.examples import Example, TrainingSet, training_set
+from minictl.training.examples import Example, TrainingSet, miner_trust, training_set
 from minictl.training.presets import PAPER_COCO, PAPER_VOC, make_plan
 from minictl.training.sampling import Sampler, repeat_factors
 from scenes import coco, save
@@ -120,3 +120,8 @@ def test_a_step_keeps_to_one_group_and_each_image_to_its_share():
     steps = np.array([[image for _, image in sampler.draws(step)] for step in range(400)])
     assert set(groups[steps].sum(axis=1)) == {0, 4}
     assert np.bincount(steps.ravel()) == pytest.approx([200, 400, 200, 800], abs=15)
+
+
+def test_trust_grows_with_the_score_and_a_strict_threshold_does_not_lower_it():
+    assert miner_trust(np.array([0.1, 0.2, 0.5, 0.9]), np.full(4, 0.25)) == pytest.approx([0, 1 / 8, 1, 1])
+    assert miner_trust(np.full(2, 0.8), np.array([0.4, 0.79])) == pytest.approx([1, 1])

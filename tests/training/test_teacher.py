@@ -93,7 +93,7 @@ def test_each_of_the_two_minglings_can_be_left_out(mingling, proposed, kept):
 
 
 def test_a_box_is_trusted_as_far_as_the_teacher_and_the_miner_agree_and_lies_between_theirs():
-    mingled = mined_by_a_teacher(replace(GIVEN, trust=torch.tensor([[0.6, 1, 0.2]])), weighed=True)
+    mingled = mined_by_a_teacher(replace(GIVEN, trust=torch.tensor([[0.6**2, 1, 0.2**2]])), weighed=True)
     trust = dict(
         zip(
             mingled.boxes[mingled.objects][:, 0].tolist(),
