@@ -84,6 +84,8 @@ def _downloaded(name: str, needs: tuple[str, ...]) -> Path | None:
 def _download(name: str, option: str) -> Path:
     from huggingface_hub import constants, get_hf_file_metadata, hf_hub_url, snapshot_download
 
+    # Some set this to years to mean never, which overflows in the hub's HTTP client. A day is as good.
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 86_400)
     try:
         size = get_hf_file_metadata(hf_hub_url(name, "model.safetensors"), timeout=30).size or 0
         log.warning(
