@@ -84,17 +84,21 @@ class Trainer(ABC):
         return any(self.state.restore(stage.checkpoint) for stage in reversed(self.stages))
 
     def _forecast(self) -> None:
-        """Time a pass of each kind, which changes no weight. The first of all pays for the set-up."""
+        """Time a pass of each kind, which changes no weight. The first of all pays for the set-up.
+
+        A step's images count too: they can take as long to load as a GPU takes to learn from them.
+        """
         seconds, done = 0.0, self.state.step
         for index, stage in enumerate(stage for stage in self.stages if stage.end > done):
-            batch = next(batches(stage.data, self.plan, 0, self.per_pass, self.device))[0]
+            began, stream = time.monotonic(), batches(stage.data, self.plan, 0, self.per_pass, self.device)
+            batch, loading = next(stream)[0], time.monotonic() - began
             for _ in range(1 if index else 2):
                 began = time.monotonic()
                 torch.stack(list(stage.step(batch)[0].values())).sum().backward()
                 self.state.is_finite()  # waits for a GPU
                 self.state.optimiser.zero_grad()
             passes = self.plan.batch / ranks.count() / len(batch.pixels)
-            seconds += (time.monotonic() - began) * passes * (stage.end - done)
+            seconds += (loading + (time.monotonic() - began) * passes) * (stage.end - done)
             done = stage.end
         log.info(
             f"Expected time: about {tqdm.format_interval(seconds)}. "
