@@ -30,7 +30,9 @@ class Prototypes:
             else self.whitening.state_dict(prefix="whitening.")
         )
         if self.look:
-            learnt |= {f"look.{name}": tensor for name, tensor in vars(self.look).items()}
+            learnt |= {
+                f"look.{name}": tensor for name, tensor in vars(self.look).items() if tensor is not None
+            }
         return safetensors.torch.save(
             {
                 name: tensor.cpu().contiguous()

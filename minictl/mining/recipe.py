@@ -29,7 +29,7 @@ class Recipe(Struct, frozen=True):
 
     # Further fits, which also learn from the last one's best guesses.
     guess_rounds: int = 2
-    guesses_per_class: int = 15  # and one more for each accepted box
+    guesses_per_class: int = 15
     guess_floor: float = 0.42  # or an absent class would teach itself its own false alarms
     guess_floor_relief: float = 0.5  # the floor is lower by this share over the number of shots
     guess_share_of_best: float = 0.5
@@ -48,8 +48,10 @@ class Recipe(Struct, frozen=True):
     most_shift: float = 2.0
 
     # Learning from the review.
-    accepted_weight: float = 0.4
-    rejected_weight: float = 0.2  # less, since many a rejected box is a loose one of a true object
+    accepted_weight: float = 0.1  # half as much as one of five shots: it may be loose
+    rejected_weight: float = 0.1
+    taste_in_cues: float = 0.12  # the prior deviation of what a review adds to a logit for a cue's deviation,
+    taste_in_shapes: float = 0.5  # and for a shape
     folds: int = 5  # a reviewed box is judged by a starter that has not learnt from it
 
     # From scores to candidates.

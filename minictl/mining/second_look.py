@@ -1,7 +1,8 @@
 """The starter's second look: the head judges a proposal alone, and this judges it in its surroundings.
 
 Each cue is a number for each proposal and class. Their weighted sum is the logit of the final score.
-L: live proposals.  C: classes.  K: cues.  D: channels.  M: finds.  Boxes are corners in 0..1.
+L: live proposals.  C: classes.  K: cues.  D: channels.  M: finds.  S: numbers of a shape.
+Boxes are corners in 0..1.
 """
 
 from collections.abc import Callable
@@ -19,6 +20,7 @@ from minictl.models.starter_head import StarterHead
 
 # Bands beside a box's four sides, as corners in units of the box.
 _BANDS = ((-0.3, 0, 0, 1), (1, 0, 1.3, 1), (0, -0.3, 1, 0), (0, 1, 1, 1.3))
+_SIDES = [step / 2 for step in range(-9, 3)]  # logarithms, in units of the finest view
 
 
 @dataclass(frozen=True)
@@ -54,10 +56,18 @@ class SecondLook:
     weights: Tensor  # (K,)
     bias: Tensor  # (C,)
     stretch: Tensor  # (C, 2) from the width and height of a proposal to those that the user would draw
+    taste: Tensor | None = None  # (C, K + S + 1) what a review adds, from the cues and the `shapes`
 
-    def scores(self, cues: Tensor) -> Tensor:
+    def scores(self, cues: Tensor, glance: Glance) -> Tensor:
         """(L, C) from (L, C, K)."""
-        return ((cues @ self.weights + self.bias) / RECIPE.temperature).sigmoid()
+        return (self.logits(cues, glance) / RECIPE.temperature).sigmoid()
+
+    def logits(self, cues: Tensor, glance: Glance) -> Tensor:
+        logits = cues @ self.weights + self.bias
+        if self.taste is None:
+            return logits
+        in_cues, in_shapes = self.taste.tensor_split([cues.shape[2]], dim=1)
+        return logits + (cues * in_cues).sum(dim=2) + _affine(shapes(glance.view, glance.boxes), in_shapes)
 
     def cues(self, glance: Glance, head: StarterHead) -> Tensor:
         """(L, C, K), in the order of `CUE_WEIGHTS`."""
@@ -127,8 +137,21 @@ def _neighbours(glance: Glance) -> dict[str, Tensor]:
 
 def log_size(view: View, boxes: Tensor) -> Tensor:
     """(N,) on one scale for all of a run's views."""
-    sides = (boxes[:, 2:] - boxes[:, :2]).clamp(min=1e-3) * boxes.new_tensor(view.extent)
-    return sides.log().mean(dim=1)
+    return _log_sides(view, boxes).mean(dim=1)
+
+
+def shapes(view: View, boxes: Tensor) -> Tensor:
+    """(N, S): how near a box is to each width and height of a grid, and whether it touches an edge."""
+    sides = _log_sides(view, boxes).clamp(_SIDES[0], _SIDES[-1])
+    across, down = normalize(
+        (-(((sides[..., None] - sides.new_tensor(_SIDES)) / 0.5) ** 2)).exp(), dim=2
+    ).unbind(1)
+    at_an_edge = ((boxes - 0.5).abs() > 0.5 - RECIPE.seam_margin).any(dim=1, keepdim=True)
+    return torch.cat([(across[:, :, None] * down[:, None]).flatten(1), at_an_edge], dim=1)
+
+
+def _log_sides(view: View, boxes: Tensor) -> Tensor:
+    return ((boxes[:, 2:] - boxes[:, :2]).clamp(min=1e-3) * boxes.new_tensor(view.extent)).log()
 
 
 def name_match(tokens: Tensor, embed: Callable[[Tensor], Tensor], names: Tensor, scaling: Tensor) -> Tensor:

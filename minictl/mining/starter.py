@@ -37,5 +37,5 @@ class StarterDetector:
         look, head = self.prototypes.look, self.prototypes.head
         if not (look and head and len(glance.places)):
             return glance.scores
-        second = look.scores(look.cues(glance, head))
+        second = look.scores(look.cues(glance, head), glance)
         return torch.where((glance.scores > 0) & (second >= RECIPE.least_score), second, 0)

@@ -149,9 +149,7 @@ class Fit:
             for place, label, score in zip(*(t[fit].tolist() for t in (places, labels, scores)), strict=True):
                 found[label].append((score, index, place))
 
-        shots, accepted = (
-            Counter(one.label for one in own) for own in (self._evidence.shots, self._evidence.accepted)
-        )
+        shots = Counter(shot.label for shot in self._evidence.shots)
         self._guesses, on_an_object, guessed = [], self._reviewed.clone(), torch.zeros_like(self._reviewed)
         for label in sorted(found):
             ranked = sorted(found[label], reverse=True)
@@ -161,7 +159,7 @@ class Fit:
                 if score >= min(floor, RECIPE.likely_object):
                     boxes = self._sample.views[index].outputs["boxes"]
                     on_an_object[index] |= iou(boxes[place, None], boxes)[0] > 0.5
-            for score, index, place in ranked[: RECIPE.guesses_per_class + accepted[label]]:
+            for score, index, place in ranked[: RECIPE.guesses_per_class]:
                 if score >= floor:
                     view, guessed[index, place] = self._sample.views[index], True
                     box, free = view.outputs["boxes"][place], ~on_an_object[index]

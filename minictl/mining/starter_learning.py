@@ -1,6 +1,6 @@
 """The order in which the starter learns: from the shots, then the sizes of boxes, then from the review."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,6 +18,7 @@ from minictl.mining.prototypes import Prototypes
 from minictl.mining.recipe import CUE_BIAS, RECIPE
 from minictl.mining.starter import StarterDetector
 from minictl.mining.starter_fitting import Fit, Sample
+from minictl.mining.taste import Shown, as_shown, fit_taste
 from minictl.mining.tiles import Pane, homes
 from minictl.mining.views import View, Viewer
 from minictl.review.decisions import REJECTED_IOU, Reviewed
@@ -74,7 +75,7 @@ def from_review(
     """
     assert unreviewed.look
     shifts, stretch = unreviewed.look.bias - CUE_BIAS, unreviewed.look.stretch
-    evidence, decided = Evidence(given.shots, given.mirrored), {}
+    evidence, decided, shown = Evidence(given.shots, given.mirrored), {}, list[Shown]()
     folds: list[list[_Judged]] = [[] for _ in range(min(RECIPE.folds, len(review)))]
     for index, (image, reviewed) in enumerate(review):
         folds[index % len(folds)] += _judged(image, reviewed, stretch, viewer.tile)
@@ -84,13 +85,18 @@ def from_review(
     for judged, view in _views(viewer, [judged for fold in folds for judged in fold]):
         evidence.accepted += given_objects(view, judged.proposed[judged.accepted], sample.head)
         evidence.rejected += rejections(view, judged.proposed[~judged.accepted & judged.teaches], sample.head)
+        shown += as_shown(view, unreviewed, judged.proposed[judged.teaches], judged.accepted[judged.teaches])
 
     fit = Fit(sample, evidence, names, decided)
+
+    def learnt(unseen: Container[str] = ()) -> Prototypes:
+        taste = fit_taste([box for box in shown if box.image not in unseen], sample.classes)
+        return _calibrated(fit.prototypes(unseen), shifts, stretch, taste)
+
     held_out: list[HeldOut] = []
     for fold in folds:
-        unaware = fit.prototypes({judged.pane.image.digest for judged in fold})
-        held_out += _held_out(viewer, fold, _calibrated(unaware, shifts, stretch))
-    return _calibrated(fit.prototypes(), shifts, stretch), held_out
+        held_out += _held_out(viewer, fold, learnt({judged.pane.image.digest for judged in fold}))
+    return learnt(), held_out
 
 
 def _judged(image: ImageFile, reviewed: Reviewed, stretch: Tensor, tile: int | None) -> Iterator[_Judged]:
@@ -115,8 +121,11 @@ def _held_out(viewer: Viewer, fold: Sequence[_Judged], prototypes: Prototypes) -
             yield HeldOut(view.image.digest, label, tuple(box), accepted, score)
 
 
-def _calibrated(prototypes: Prototypes, shifts: Tensor, stretch: Tensor) -> Prototypes:
+def _calibrated(
+    prototypes: Prototypes, shifts: Tensor, stretch: Tensor, taste: Tensor | None = None
+) -> Prototypes:
     assert prototypes.look
     return replace(
-        prototypes, look=replace(prototypes.look, bias=prototypes.look.bias + shifts, stretch=stretch)
+        prototypes,
+        look=replace(prototypes.look, bias=prototypes.look.bias + shifts, stretch=stretch, taste=taste),
     )

@@ -1,5 +1,8 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
+import torch
 
 import minictl
 from minictl import MinictlError
@@ -7,9 +10,11 @@ from minictl.data.boxes import Boxes
 from minictl.data.images import inspect_image
 from minictl.mining.publishing import current_selection
 from minictl.mining.store import read_result
+from minictl.mining.taste import Shown, fit_taste
 from minictl.models.sources import Source
 from minictl.review.decisions import Decision, amend_review, read_review
 from minictl.review.precision import cut_for_precision
+from minictl.review.priorities import worth_reviewing
 from minictl.run import Run
 from minictl.training.examples import training_set
 from scenes import boxes_in, load
@@ -77,6 +82,41 @@ def test_rejections_lower_the_scores_of_like_boxes_and_held_out_scores_flatter_l
     own = [Boxes.of(box.box, [box.label]).scores_among(candidates[box.digest], 0.7)[0] for box in held_out]
     assert len(held_out) >= 5
     assert np.mean([box.score for box in held_out]) > np.mean(own) + 0.01
+
+
+def test_the_review_begins_with_kept_boxes_that_are_not_sure():
+    scores = np.linspace(1, 0, 201)  # 0.5 is in place 100, and 1.9 times that in place 10
+    selection = SimpleNamespace(
+        ranked=[np.arange(201), np.arange(0)],
+        boxes=SimpleNamespace(scores=scores),
+        kept=scores >= 0.5,
+        thresholds=[0.5, None],
+    )
+    places = worth_reviewing(selection, 0)
+    assert 0.5 <= scores[places[:30]].min() < 0.55
+    assert 0.9 < scores[places[:30]].max() <= 0.95
+    assert (len(set(places)), places[30], scores[places].min() < 0.3) == (100, 0, True)
+    assert not len(worth_reviewing(selection, 1))
+
+
+def test_a_taste_is_learnt_for_the_class_that_it_was_shown_in():
+    """Class 0 is rejected in its second shape. Class 1 is accepted half of the time in either."""
+    judged = [
+        Shown(
+            "",
+            label,
+            not (n // 2 % 2 if label else n % 2),
+            torch.tensor(0.0),
+            torch.zeros(1),
+            torch.eye(2)[n % 2],
+        )
+        for label in (0, 1)
+        for n in range(40)
+    ]
+    _, first, second, _ = fit_taste(judged, 2).T
+    assert first[0] - second[0] > 1
+    assert abs(first[1] - second[1]) < 0.01
+    assert fit_taste(judged[:1], 2) is None
 
 
 def test_a_change_leaves_what_another_app_has_saved(world, run):
