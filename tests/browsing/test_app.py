@@ -1,5 +1,6 @@
 """The real App, in a real browser."""
 
+import os
 import re
 import shutil
 import signal
@@ -80,9 +81,10 @@ def test_clicks_reach_the_review_and_outlive_a_kill(fo, world, run, launch, page
     assert (read_review(Run(run)), coin.accepted, coin.rejected) == (decisions, 1, 1)
 
 
-def test_ctrl_c_ends_cleanly_and_brings_mined_json_up_to_date(fo, run, launch):
+@pytest.mark.parametrize("command", [["browse"], ["mine", "--browse"]])
+def test_ctrl_c_ends_cleanly_and_brings_mined_json_up_to_date(fo, run, launch, command):
     before = len(boxes_in(run / "mined.json"))
-    process = launch("browse", "--run", run, "--no-browser")
+    process = launch(*command, "--run", run, env=os.environ | {"BROWSER": "true"})
     address(process)
     dataset = fo.load_dataset(max(fo.list_datasets(info=True), key=lambda info: info["created_at"])["name"])
     dataset.load_saved_view("coin: best first").limit(1).tag_labels("reject")
