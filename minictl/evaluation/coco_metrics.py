@@ -7,11 +7,13 @@ from hotcoco import COCO, COCOeval
 
 from minictl.data.boxes import Boxes, Floats
 
+COUNTED = 100  # of a class's boxes in an image, the best so many count towards AP
+
 
 def coco_ap(truth: Sequence[Boxes], predicted: Sequence[Boxes], classes: int) -> Floats:
     """(classes, 3): AP, AP50 and AP75 in 0..1. A class with no true box has -1."""
     evaluation = _evaluation(truth, predicted, classes)
-    evaluation.params.max_dets = [100]
+    evaluation.params.max_dets = [COUNTED]
     evaluation.evaluate()
     evaluation.accumulate()
     assert evaluation.eval

@@ -15,7 +15,7 @@ from minictl.data.coco import read_coco
 from minictl.data.dataset import Category, Dataset, places
 from minictl.data.labels import BoxFrame, refuse_misplaced, upright_boxes
 from minictl.errors import MinictlError, some
-from minictl.evaluation.coco_metrics import coco_ap, hits_and_false_alarms
+from minictl.evaluation.coco_metrics import COUNTED, coco_ap, hits_and_false_alarms
 from minictl.evaluation.sources import Answer, Source, from_file, from_run, refuse_other_classes
 from minictl.evaluation.voc07 import voc07_ap50
 from minictl.mining.job import absolute, folders
@@ -131,6 +131,11 @@ def _true_boxes(
         log.warning(f"{truth.source}: dropped {empty} box(es) with no area.")
     if told:
         log.warning(f"{told} true box(es) were given as shots or labels, or accepted, and are left out.")
+    if crowded := sum(np.bincount(boxes.labels[~boxes.crowd]).max(initial=0) > COUNTED for boxes in true):
+        log.warning(
+            f"{crowded} image(s) hold over {COUNTED} objects of a class, and COCO's AP counts the rest as "
+            "missed. VOC07's counts them all."
+        )
     return true
 
 

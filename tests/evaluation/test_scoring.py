@@ -43,6 +43,16 @@ def test_figures_are_those_of_raw_pycocotools_though_ids_differ(tmp_path):
     assert [mean.ap, mean.ap50, mean.ap75] == pytest.approx(oracle.stats[:3], abs=1e-9)
 
 
+@pytest.mark.parametrize("count", [100, 200])
+def test_it_says_when_cocos_ap_cannot_count_all_of_an_images_objects(tmp_path, caplog, count):
+    document = coco({"a.jpg": [("coin", [20 * n, 0, 10, 10]) for n in range(count)]})
+    truth = save(tmp_path / "truth.json", document)
+    perfect = save(tmp_path / "p.json", with_scores(document, [0.9] * count))
+    mean = minictl.evaluate(truth, predictions=perfect).mean
+    assert (mean.ap50, mean.voc07_ap50) == pytest.approx((100 / count, 1), abs=0.01)
+    assert ("over 100 objects" in caplog.text) == (count > 100)
+
+
 @pytest.fixture
 def two(tmp_path):
     document = coco({"a.jpg": [("coin", [0, 0, 10, 10]), ("coin", [20, 20, 10, 10])]})
