@@ -12,11 +12,12 @@ from minictl.models.device import fast_dtype, in_precision
 from minictl.models.geometry import iou, likeliest, stretched
 from minictl.models.resnet import frozen_resnet, normalised
 from minictl.models.roi_heads import CosineClassifier
+from minictl.models.suppression import LIKELY
 
 CONTEXT = 1.2  # a crop's side over its box's
 LEAST_SCORE = 0.03
 SAME_CROP_IOU = 0.7
-MOST_CROPS = 300
+USUAL_CROPS = 300  # at most, unless an image has more likely boxes
 
 
 class NonLocalBlock(nn.Module):
@@ -73,15 +74,13 @@ class CorrectionNetwork(nn.Module):
         The root changes no ranking, and keeps the scale that thresholds expect. Proposals that are nearly
         the same box share a crop, and those that the detector thinks nothing of get none, and score 0.
         """
-        best, scored = likeliest(boxes, scores), scores.amax(dim=2)
-        leaders = []
-        for own, its in zip(best, scored, strict=True):
-            own, its = own[its >= LEAST_SCORE], its[its >= LEAST_SCORE]
-            leaders.append(own[nms(own, its, SAME_CROP_IOU)[:MOST_CROPS]])
-        opinions = self(pixels, leaders).softmax(dim=1)[:, 1:].split([len(own) for own in leaders])
         factors = torch.zeros_like(scores)
-        for image, (own, its) in enumerate(zip(leaders, opinions, strict=True)):
-            if len(own):
-                overlap, leader = iou(best[image], own).max(dim=1)
-                factors[image] = its[leader] * (overlap >= SAME_CROP_IOU)[:, None]
+        for image, (own, its) in enumerate(zip(likeliest(boxes, scores), scores.amax(dim=2), strict=True)):
+            live = (its >= LEAST_SCORE).nonzero()[:, 0]
+            kept = live[nms(own[live], its[live], SAME_CROP_IOU)]
+            leaders = own[kept[: max(USUAL_CROPS, int((its[kept] > LIKELY).sum()))]]
+            if len(leaders):
+                logits = torch.cat([self(pixels[image, None], [part]) for part in leaders.split(USUAL_CROPS)])
+                overlap, leader = iou(own, leaders).max(dim=1)
+                factors[image] = logits.softmax(dim=1)[leader, 1:] * (overlap >= SAME_CROP_IOU)[:, None]
         return (scores * factors * (scores >= LEAST_SCORE)).sqrt()

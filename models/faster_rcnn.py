@@ -18,11 +18,13 @@ from minictl.models.pyramid import Pyramid
 from minictl.models.resnet import frozen_resnet, normalised
 from minictl.models.roi_heads import RoIHeads
 from minictl.models.rpn import Anchors, ProposalNetwork
+from minictl.models.suppression import count_objects
 from minictl.models.targets import Targets
 from minictl.models.winograd import Convolution
 
 STRIDE = 32
 SPREAD = 0.7  # the deviation of a new pyramid's features
+PROPOSALS_AN_OBJECT, MOST_PROPOSALS = 6, 10_000
 
 
 class FasterRCNN(nn.Module):
@@ -75,6 +77,23 @@ class FasterRCNN(nn.Module):
             proposals = proposals if extra is None else torch.cat([proposals, extra], dim=1)
             scored: tuple[Tensor, Tensor] = self.roi_heads(pyramid, proposals, sizes)
             return scored
+
+    @torch.no_grad()
+    def search(self, pixels: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
+        """`score`, where an image that is too crowded for its proposals gets four times as many, or more."""
+        with in_precision(pixels.device, self.precision):
+            (pyramid, anchors), count = self._look(pixels, sizes), self.architecture.proposals
+            boxes, scores = self.roi_heads(pyramid, self.rpn.propose(anchors, sizes, count), sizes)
+            while count < MOST_PROPOSALS:
+                roomy = PROPOSALS_AN_OBJECT * count_objects(boxes, scores) <= count
+                if roomy.all():
+                    break
+                more = min(3 * count, MOST_PROPOSALS - count)
+                count += more
+                anew = self.roi_heads(pyramid, self.rpn.propose(anchors, sizes, count), sizes)
+                boxes = pad(boxes, (0, 0, 0, 0, 0, more)).where(roomy.view(-1, 1, 1, 1), anew[0])
+                scores = pad(scores, (0, 0, 0, more)).where(roomy.view(-1, 1, 1), anew[1])
+            return boxes, scores
 
     @torch.no_grad()
     def describe(self, pixels: Tensor, boxes: list[Tensor]) -> Tensor:

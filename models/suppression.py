@@ -10,6 +10,7 @@ from torchvision.ops import batched_nms
 from minictl.models.geometry import area, shared_area, take
 
 NMS_IOU = 0.5
+LIKELY = 0.5  # the score from which a box counts as an object
 MOST_PAIRS = 2**27  # compared at once
 ROUNDS_A_LOOK = 6  # since each look at the result makes a GPU wait
 
@@ -54,3 +55,8 @@ def detections(boxes: Tensor, scores: Tensor, floor: float, most: int) -> tuple[
     scores, places = scores.topk(min(most, int(scores.count_nonzero(dim=1).max())))
     real = scores > 0
     return take(boxes.view(len(live), -1, 4), places) * real[..., None], places // count * real, scores
+
+
+def count_objects(boxes: Tensor, scores: Tensor) -> Tensor:
+    """(B,): how many likely `detections` each image has."""
+    return detections(boxes, scores, LIKELY, scores[0].numel())[2].count_nonzero(dim=1)

@@ -34,7 +34,7 @@ class TrainedEncoder(Encoder):
     def encode(self, pixels: Tensor) -> dict[str, Tensor]:
         """`class_boxes` (B, P, C, 4) as corners in 0..1, and `class_scores` (B, P, C)."""
         batch, sizes = padded(pixels.to(self.device).permute(0, 3, 1, 2).unbind())
-        boxes, scores = self.model.detector.score(batch, sizes)
+        boxes, scores = self.model.detector.search(batch, sizes)
         if self.model.correction:
             scores = self.model.correction.corrected(batch, boxes, scores)
         return {"class_boxes": boxes / sizes[0].repeat(2), "class_scores": scores}

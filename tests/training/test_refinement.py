@@ -83,6 +83,15 @@ def test_scores_are_corrected_by_the_crop_of_the_best_box_in_their_place(monkeyp
     monkeypatch.setattr(network, "forward", lambda _, boxes: crops.extend(boxes) or opinions)
     boxes = torch.tensor([MOSTLY_IN, MOSTLY_OUT, APART, [50, 0, 60, 10]])[:, None].expand(-1, 2, -1)
     scores = torch.tensor([[0.4, 0.2], [0.9, 0.05], [0.1, 0.001], [0.01, 0.01]])
-    corrected = network.corrected(None, boxes[None], scores[None])[0]
+    corrected = network.corrected(torch.zeros(1, 3, 9, 9), boxes[None], scores[None])[0]
     torch.testing.assert_close(crops[0], torch.tensor([MOSTLY_OUT, APART]))
     torch.testing.assert_close(corrected, torch.tensor([[0.2, 0.4], [0.3, 0.2], [0.2, 0], [0, 0]]))
+
+
+def test_every_likely_box_of_a_crowd_gets_a_crop(monkeypatch):
+    monkeypatch.setattr("minictl.models.correction.USUAL_CROPS", 2)
+    network = CorrectionNetwork(Correction("", "resnet18", 32, cgnl=False), 1)
+    boxes = torch.tensor([[[10.0 * n, 0, 10 * n + 9, 9]] for n in range(4)])
+    scores = torch.tensor([[0.9], [0.2], [0.8], [0.7]])
+    corrected = network.corrected(torch.zeros(1, 3, 9, 40), boxes[None], scores[None])
+    assert (corrected > 0).flatten().tolist() == [True, False, True, True]

@@ -6,16 +6,20 @@ import time
 
 import pytest
 import torch
+from msgspec.structs import replace
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.overrides import TorchFunctionMode
+from torchvision.transforms.functional import pil_to_tensor
 
 import minictl
 from minictl import MinictlError
+from minictl.model_file import load_model
+from minictl.models.faster_rcnn import padded
 from minictl.run import Run
 from minictl.training.steps import DetectorStep
 from minictl.training.summary import read_training
-from scenes import coco, save
+from scenes import coco, save, scene
 
 SHORT = {"device": "cpu", "iterations": 12, "scale": 64, "batch": 2}
 
@@ -30,6 +34,30 @@ def test_the_model_alone_finds_its_objects_in_new_images(world, trained, tmp_pat
     assert minictl.predict(world.new, "boxes.json", detector=model).images == 2
     assert minictl.evaluate(world.new_truth, predictions="boxes.json").mean.ap50 > 0.8
     assert not (tmp_path / "minictl-run").exists()
+
+
+@pytest.fixture
+def cramped(trained):
+    """The model, with too few proposals for the three objects of a scene."""
+    model = load_model(trained / "retrained.safetensors")
+    model.detector.architecture = replace(model.card.architecture, proposals=2)
+    model.card = replace(model.card, architecture=model.detector.architecture)
+    return model
+
+
+def test_predict_finds_more_objects_than_its_usual_proposals_and_boxes(world, cramped, tmp_path, monkeypatch):
+    monkeypatch.setattr("minictl.evaluation.model_scanner.USUAL_BOXES", 1)
+    (file := tmp_path / "cramped.safetensors").write_bytes(cramped.to_bytes())
+    assert minictl.evaluate(world.new_truth, images=world.new, detector=file).mean.ap50 > 0.8
+
+
+def test_a_crowded_image_changes_nothing_for_the_others_in_its_batch(cramped):
+    full = pil_to_tensor(scene(20)[0].resize((170, 128)))
+    batch = padded([full, full[:, :1, :1].expand_as(full)])
+    (_, usual), (_, scores) = cramped.detector.score(*batch), cramped.detector.search(*batch)
+    assert scores[0].any(dim=1).sum() > 2
+    assert scores[1, :2].equal(usual[1])
+    assert not scores[1, 2:].any()
 
 
 def test_the_teacher_takes_over_and_the_logs_and_report_show_it(world, trained):
