@@ -3,7 +3,7 @@
 B: images.  N: target boxes, padded.  A: anchors or proposals.  C: classes, numbered from 1.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import torch
 from torch import Tensor
@@ -28,6 +28,11 @@ class Targets:
     def objects(self) -> Tensor:
         """(B, N): the boxes that are taught as objects."""
         return self.sources <= Source.OFFLINE
+
+    def joined(self, more: Targets) -> Targets:
+        """With more boxes of the same images after its own."""
+        names = ("boxes", "labels", "sources", "trust")
+        return replace(self, **{n: torch.cat([getattr(self, n), getattr(more, n)], dim=1) for n in names})
 
     def to(self, device: torch.device) -> Targets:
         return Targets(*(getattr(self, field.name).to(device, non_blocking=True) for field in fields(self)))

@@ -11,6 +11,7 @@ from minictl.models.sources import Source
 from minictl.models.targets import Targets
 from minictl.training.batches import Batch
 from minictl.training.loop import Figures
+from minictl.training.pasting import pasted
 from minictl.training.presets import Plan
 from minictl.training.request import Mingling
 from minictl.training.strong_view import strong_view
@@ -37,12 +38,14 @@ class DetectorStep:
             )
         if self.teacher or additions:  # the paper has the strong view in its online stage only
             pixels = strong_view(pixels, self.plan)
-        extra = None
+        counts, extra = boxes_an_image(targets), None
+        if self.teacher and additions:
+            pixels, targets = pasted(pixels, batch.sizes, targets)
         if additions:
             # The heads need not wait for the RPN to find the objects, and see their own false alarms often.
             near = shaken(targets.boxes * targets.objects[..., None], 0.3), shaken(tempting, 0.1)
             extra = clip(torch.cat(near, dim=1), batch.sizes)
-        return self.student(pixels, batch.sizes, targets, extra), boxes_an_image(targets)
+        return self.student(pixels, batch.sizes, targets, extra), counts
 
 
 def boxes_an_image(targets: Targets) -> Figures:

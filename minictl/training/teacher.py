@@ -81,9 +81,9 @@ def _reconsidered(targets: Targets, proposed: Tensor, class_scores: Tensor) -> T
 def joint_trust(teacher_scores: Tensor, miner_trust: Tensor) -> Tensor:
     """The probability to teach for a box. A teacher that is left alone learns its own false alarms.
 
-    It is a geometric mean, since Eq. 7 has taken the root of the teacher's probability already.
+    It is a geometric mean in which the miner weighs three quarters: Eq. 7 has taken one root already.
     """
-    return (teacher_scores / SURE * miner_trust.sqrt()).clamp(max=1)
+    return ((teacher_scores / SURE).sqrt() * miner_trust**0.75).clamp(max=1)
 
 
 def mingle(targets: Targets, online: Targets) -> Targets:
@@ -92,10 +92,8 @@ def mingle(targets: Targets, online: Targets) -> Targets:
     Offline scores are on another scale than the teacher's, so each counts as just under delta: a box that
     the teacher is sure of replaces its offline twin, even under another class. A person's label always stays.
     """
-    boxes, labels, sources, trust = (
-        torch.cat([getattr(part, name) for part in (targets, online)], dim=1)
-        for name in ("boxes", "labels", "sources", "trust")
-    )
+    both = targets.joined(online)
+    boxes, labels, sources = both.boxes, both.labels, both.sources
     overlaps, same_class = iou(boxes, boxes), labels[:, :, None] == labels[:, None]
     twins = (overlaps >= SAME_BOX_IOU) | (same_class & (overlaps > NMS_IOU))
 
@@ -104,4 +102,4 @@ def mingle(targets: Targets, online: Targets) -> Targets:
     ranks = sources * sources.shape[1] + torch.arange(sources.shape[1], device=sources.device)
     outranked = (ranks[:, :, None] > ranks[:, None]) & (sources <= Source.OFFLINE)[:, None]
     beaten = (twins & outranked).any(dim=2) & (sources != Source.LABEL) & (sources <= Source.DOUBTFUL)
-    return Targets(boxes, labels, sources.masked_fill(beaten, Source.PADDING), trust, targets.unlabelled)
+    return replace(both, sources=sources.masked_fill(beaten, Source.PADDING))

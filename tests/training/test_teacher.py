@@ -93,7 +93,7 @@ def test_each_of_the_two_minglings_can_be_left_out(mingling, proposed, kept):
 
 
 def test_a_box_is_trusted_as_far_as_the_teacher_and_the_miner_agree_and_lies_between_theirs():
-    mingled = mined_by_a_teacher(replace(GIVEN, trust=torch.tensor([[0.6**2, 1, 0.2**2]])), weighed=True)
+    mingled = mined_by_a_teacher(replace(GIVEN, trust=torch.tensor([[0.9**4, 1, 0.5**4]])), weighed=True)
     trust = dict(
         zip(
             mingled.boxes[mingled.objects][:, 0].tolist(),
@@ -101,7 +101,8 @@ def test_a_box_is_trusted_as_far_as_the_teacher_and_the_miner_agree_and_lies_bet
             strict=True,
         )
     )
-    assert trust == pytest.approx({0: 0.5 * 0.6, 20: 1, 40.5: 0.9 * 0.2})  # the miner saw nothing at 80
+    # The miner saw nothing at 80.
+    assert trust == pytest.approx({0: 0.5**0.5 * 0.9**3, 20: 1, 40.5: 0.9**0.5 * 0.5**3})
 
 
 @pytest.mark.parametrize(
