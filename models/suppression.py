@@ -3,6 +3,8 @@
 B: images.  G: groups, whose boxes never suppress another group's.  K: boxes.  P: proposals.  C: classes.
 """
 
+import sys
+
 import torch
 from torch import Tensor
 from torchvision.ops import batched_nms
@@ -42,7 +44,9 @@ def survivors_in_parallel(boxes: Tensor, real: Tensor, threshold: float) -> Tens
             return kept
 
 
-def detections(boxes: Tensor, scores: Tensor, floor: float, most: int) -> tuple[Tensor, Tensor, Tensor]:
+def detections(
+    boxes: Tensor, scores: Tensor, floor: float, most: int = sys.maxsize
+) -> tuple[Tensor, Tensor, Tensor]:
     """NMS by class on (B, P, C, 4) boxes and (B, P, C) scores.
 
     Gives (B, N, 4) boxes, (B, N) classes from 0 and (B, N) scores, best first and padded with zeros.
@@ -59,4 +63,4 @@ def detections(boxes: Tensor, scores: Tensor, floor: float, most: int) -> tuple[
 
 def count_objects(boxes: Tensor, scores: Tensor) -> Tensor:
     """(B,): how many likely `detections` each image has."""
-    return detections(boxes, scores, LIKELY, scores[0].numel())[2].count_nonzero(dim=1)
+    return detections(boxes, scores, LIKELY)[2].count_nonzero(dim=1)

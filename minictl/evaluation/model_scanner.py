@@ -28,7 +28,7 @@ class _Detecting(TrainedEncoder):
         """The `detections` of a batch, with corners in 0..1. Those that score 0 are none."""
         outputs, side = super().encode(pixels), max(pixels.shape[1:3])  # NMS has a least size, in pixels
         boxes, scores = outputs["class_boxes"] * side, outputs["class_scores"]
-        boxes, labels, scores = detections(boxes, scores, LEAST_SCORE, scores[0].numel())
+        boxes, labels, scores = detections(boxes, scores, LEAST_SCORE)
         most = (BOXES_AN_OBJECT * (scores > LIKELY).sum(dim=1, keepdim=True)).clamp(min=USUAL_BOXES)
         wanted = torch.arange(scores.shape[1], device=self.device) < most
         return {"boxes": boxes / side, "labels": labels, "scores": scores * wanted}

@@ -32,6 +32,6 @@ def _on_the_shots(model: FasterRCNN, data: TrainingSet, scale: Scale) -> Iterato
     device = next(model.parameters()).device
     for image, shots in enough(data.shots):
         pixels, sizes, corners = plain_view(image, shots, data, scale, device)
-        columns = detections(*model.score(pixels, sizes), LEAST_SCORE, 1000)
+        columns = detections(*model.search(pixels, sizes), LEAST_SCORE)
         found = Boxes.of(*(column[0].cpu().numpy() for column in columns))
         yield replace(shots, xyxy=corners.double().cpu().numpy()), found

@@ -6,7 +6,7 @@ B: images.  N: target boxes.  K: those of an image that are pasted.
 import torch
 from torch import Tensor
 
-from minictl.models.geometry import area, shared_area, take
+from minictl.models.geometry import share_inside, take
 from minictl.models.sources import Source
 from minictl.models.targets import Targets
 
@@ -44,8 +44,8 @@ def _worth_pasting(targets: Targets) -> tuple[Tensor, Tensor]:
 
 def _covered(boxes: Tensor, targets: Targets, share: float) -> Tensor:
     """(B, K): of how many objects and ignore regions each box covers over this share."""
-    covers = shared_area(boxes[:, :, None], targets.boxes[:, None]) > share * area(targets.boxes)[:, None]
-    return (covers & (targets.sources < Source.WEAK)[:, None]).sum(dim=2)
+    covered = share_inside(targets.boxes, boxes) > share
+    return (covered & (targets.sources < Source.WEAK)[..., None]).sum(dim=1)
 
 
 def _opacity(boxes: Tensor, chosen: Tensor, images: Tensor) -> Tensor:
