@@ -2,15 +2,14 @@
 
 import os
 import sys
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 
 from tqdm import tqdm
 
 from minictl import ranks
 
-WORKERS = min(16, os.cpu_count() or 1)
+WORKERS = min(16, os.process_cpu_count() or 1)
 
 
 def in_workers[Item, Made](
@@ -21,13 +20,7 @@ def in_workers[Item, Made](
     Pillow and xxhash release the GIL, and threads need no `__main__` guard in a user's script.
     """
     with ThreadPoolExecutor(WORKERS) as workers:
-        pending: deque[Future[Made]] = deque()
-        for item in items:
-            pending.append(workers.submit(work, item))
-            if len(pending) > ahead:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        yield from workers.map(work, items, buffersize=ahead)
 
 
 def with_progress[Item](images: Iterable[Item], label: str, total: int) -> Iterable[Item]:
