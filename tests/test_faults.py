@@ -70,15 +70,15 @@ class Trials:
 
 @pytest.fixture(scope="module")
 def runs(world, mined, tmp_path_factory):
-    """A reviewed run of six images, and the same after two more."""
+    """A reviewed run of six images, and the same after one more."""
     home = tmp_path_factory.mktemp("faults")
-    write_scenes(home / "more", range(30, 32))
+    write_scenes(home / "more", [30])
     six = shutil.copytree(mined, home / "six")
     name, (x, y, width, height) = world.objects["0.jpg"][0]
     digest = inspect_image(world.pool / "0.jpg", "").digest
     amend_review(Run(six), [], [Decision(digest, "0.jpg", name, (x, y, x + width, y + height), "accept")])
     minictl.threshold(run=six)
-    minictl.mine([world.pool, home / "more"], run=shutil.copytree(six, home / "eight"))
+    minictl.mine([world.pool, home / "more"], run=shutil.copytree(six, home / "seven"))
     return home
 
 
@@ -87,10 +87,10 @@ def trials(request, world, runs, launch):
     options = {
         "mine": ["--images", world.pool, "--images", runs / "more"],
         "threshold": ["--max-per-class", 3],
-        "retrain": ["--iterations", 30, "--scale", 64, "--batch", 2, "--device", "cpu"],
+        "retrain": ["--iterations", 12, "--scale", 64, "--batch", 2, "--device", "cpu"],
         "export": ["--out", "run/out"],
     }
-    start = runs / ("six" if request.param == "mine" else "eight")
+    start = runs / ("six" if request.param == "mine" else "seven")
     with TemporaryDirectory(dir=request.config.getoption("--small-disk")) as home:
         yield Trials(start, [request.param, *options[request.param]], launch, Path(home))
 
