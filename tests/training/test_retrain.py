@@ -195,7 +195,7 @@ def test_the_papers_preset_adds_up_passes_and_makes_no_tensor_on_a_fixed_device(
 
     monkeypatch.setattr(DetectorStep, "__call__", watched)
     options = {"backbone": "resnet18", "scale": 64, "iterations": 1, "batch": 3, "images_per_pass": 2}
-    summary = minictl.retrain(run=run, preset="paper-voc", narrow=True, device="cpu", **options)
+    summary = minictl.retrain(run=run, preset="paper-voc", device="cpu", **options)
     assert sizes[-2:] == [2, 1]
     assert 0 < summary.loss < 20
     assert len(made.placed) >= 4
