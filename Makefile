@@ -2,6 +2,7 @@
 
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
+INSTALLER ?= $(BIN)/pip install
 export PATH := $(PATH):$(CURDIR)/.mongodb/bin
 
 .PHONY: demo test lint mongod
@@ -10,7 +11,7 @@ demo: .venv/installed
 	$(BIN)/python examples/demo.py
 
 test: .venv/installed mongod
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 # mypy does not follow `package_dir`, so it is given the installed layout as a tree of links.
 lint: .venv/installed
@@ -24,7 +25,7 @@ lint: .venv/installed
 	$(PYTHON) -m venv --clear .venv
 
 .venv/installed: .venv/pyvenv.cfg setup.cfg pyproject.toml
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(INSTALLER) --quiet --editable '.[dev]'
 	touch $@
 
 # FiftyOne needs MongoDB, and ships one for some systems only.
