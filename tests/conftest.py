@@ -1,4 +1,5 @@
 import os
+import pickle
 import shutil
 import socket
 import subprocess
@@ -8,6 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
+from filelock import FileLock
 
 import minictl
 from minictl.cli import main
@@ -24,7 +26,12 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A file's tests share a process. So do all that need the trained model, which is then made once."""
+    """A file's tests share a process. So do all that need the trained model, which is then made once.
+
+    Those begin first, and beside them the files that need not wait for the mined run.
+    """
+    waiting = {item.path for item in items if "mined" in item.fixturenames}
+    items.sort(key=lambda item: ("trained" not in item.fixturenames, item.path in waiting))
     for item in items:
         item.add_marker(
             pytest.mark.xdist_group("trained" if "trained" in item.fixturenames else item.path.stem)
@@ -32,9 +39,28 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(scope="session")
-def world(tmp_path_factory):
+def once(tmp_path_factory, worker_id):
+    """Calls `make` with a new folder in the first process that asks, and gives its result to all."""
+    common = tmp_path_factory.getbasetemp()
+    common = common if worker_id == "master" else common.parent
+
+    def made(name, make):
+        result = common / f"{name}.pickle"
+        with FileLock(common / f"{name}.lock"):
+            if not result.exists():
+                result.write_bytes(pickle.dumps(make(tmp_path_factory.mktemp(name))))
+        return pickle.loads(result.read_bytes())
+
+    return made
+
+
+@pytest.fixture(scope="session")
+def world(once):
     """Six images to mine, two with the shots, and two that no run sees."""
-    home = tmp_path_factory.mktemp("world")
+    return once("world", write_world)
+
+
+def write_world(home):
     objects, shots = write_scenes(home / "pool", range(6)), write_scenes(home / "shots", (10, 11))
     shots = {f"shots/{name}": boxes for name, boxes in shots.items()}
     return SimpleNamespace(
@@ -49,11 +75,14 @@ def world(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def mined(world, tmp_path_factory):
+def mined(world, once):
     """A run of the real networks, with the quicker discriminator. Tests that write use `run`."""
-    folder = tmp_path_factory.mktemp("mined") / "run"
-    minictl.mine(world.pool, world.shots, run=folder, discriminator=FAST_DISCRIMINATOR)
-    return folder
+
+    def mine(home):
+        minictl.mine(world.pool, world.shots, run=home / "run", discriminator=FAST_DISCRIMINATOR)
+        return home / "run"
+
+    return once("mined", mine)
 
 
 @pytest.fixture

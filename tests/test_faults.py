@@ -87,7 +87,7 @@ def trials(request, world, runs, launch):
     options = {
         "mine": ["--images", world.pool, "--images", runs / "more"],
         "threshold": ["--max-per-class", 3],
-        "retrain": ["--iterations", 12, "--scale", 64, "--batch", 2, "--device", "cpu"],
+        "retrain": ["--iterations", 4, "--scale", 64, "--batch", 2, "--device", "cpu"],
         "export": ["--out", "run/out"],
     }
     start = runs / ("six" if request.param == "mine" else "seven")

@@ -67,7 +67,7 @@ def test_a_stage_names_what_it_lacks(labels, base, trained, tmp_path):
 def test_a_correction_network_goes_with_the_model_until_it_is_not_asked_for(world, labels, base, tmp_path):
     run, options = Run(tmp_path / "run"), {"iterations": 20, "batch": 2, "init": base.model("base")}
     options |= {"shots": labels[1], "run": run.folder, "imprint": True, "cgdp": True, **labels[0]}
-    assert minictl.finetune(refine=True, refine_iterations=12, **options).correction == "resnet18"
+    assert minictl.finetune(refine=True, refine_iterations=8, **options).correction == "resnet18"
     assert minictl.evaluate(world.new_truth, images=world.new, run=run.folder).mean.ap50 > 0.7
 
     assert minictl.finetune(**options).correction is None

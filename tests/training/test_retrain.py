@@ -103,16 +103,21 @@ def test_init_keeps_the_classes_rows_and_base_and_novel_are_scored_apart(world, 
     coins = save(tmp_path / "coins.json", coco({"0.jpg": world.objects["0.jpg"][:2]}))
     minictl.mine(shots=coins, annotations=save(tmp_path / "cats.json", cats), run=run)
     summary = minictl.retrain(
-        run=run, init=trained / "retrained.safetensors", device="cpu", iterations=2, scale=128
+        run=run, init=trained / "retrained.safetensors", device="cpu", iterations=2, scale=128, batch=2
     )
     assert [(row.name, row.novel) for row in summary.classes] == [("cat", False), ("coin", True)]
     groups = minictl.evaluate(world.new_truth, images=world.new, run=run).groups
     assert min(groups["base"].ap50, groups["novel"].ap50) > 0.7
 
 
-def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(run, tmp_path, launch):
-    unbroken = shutil.copytree(run, tmp_path / "unbroken")
-    minictl.retrain(run=unbroken, **SHORT)
+@pytest.fixture(scope="module")
+def unbroken(mined, tmp_path_factory):
+    run = shutil.copytree(mined, tmp_path_factory.mktemp("unbroken") / "run")
+    minictl.retrain(run=run, **SHORT)
+    return run
+
+
+def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(run, unbroken, launch):
     process = launch("retrain", "--run", run, *(f"--{name}={value}" for name, value in SHORT.items()))
     while not list(run.glob("checkpoints/warm-up-*")) and process.poll() is None:
         time.sleep(0.01)
@@ -123,9 +128,9 @@ def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(run, tmp_path, la
     torch.testing.assert_close(weights(run), weights(unbroken), rtol=0, atol=0)
 
 
-def test_an_earlier_model_is_kept_and_the_warm_up_is_shared(run, caplog):
+def test_an_earlier_model_is_kept_and_the_warm_up_is_shared(unbroken, tmp_path, caplog):
     caplog.set_level("INFO", "minictl")
-    minictl.retrain(run=run, **SHORT)
+    run = shutil.copytree(unbroken, tmp_path / "run")
     first = (run / "retrained.safetensors").read_bytes()
     minictl.retrain(run=run, online=False, **SHORT)
     assert (run / "retrained-1.safetensors").read_bytes() == first
