@@ -3,13 +3,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from msgspec import structs
 
 from minictl.data.box_sizing import certain_part
 from minictl.mining.publishing import current_selection
 from minictl.model_file import load_model
 from minictl.models.faster_rcnn import padded
 from minictl.run import Run
-from minictl.training.box_sizes import fit_box_sizes
+from minictl.training.box_sizes import _on_the_shots, fit_box_sizes
 from minictl.training.examples import training_set
 from scenes import scene
 
@@ -47,3 +48,12 @@ def test_a_user_who_draws_one_class_wider_gets_wider_boxes_of_it(trained):
     fit_box_sizes(teacher, student, drawn_wider, card.scale)
     for model in (teacher, student):
         assert (best_sides(model) / before).ravel().tolist() == pytest.approx([1.4, 1, 1, 1], abs=0.1)
+
+
+def test_every_shot_is_measured_in_an_image_with_more_objects_than_proposals(trained):
+    run = Run(trained)
+    data = training_set(current_selection(run, run.record()), shots_only=False, careful=True)
+    model = load_model(run.model("retrained"))
+    model.detector.architecture = structs.replace(model.card.architecture, proposals=2)
+    measured = _on_the_shots(model.detector, data, model.card.scale)
+    assert [shots.repeats(found, 0.5).sum() for shots, found in measured] == [3, 3]
