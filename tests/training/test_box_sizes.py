@@ -3,7 +3,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from msgspec import structs
 
 from minictl.data.box_sizing import certain_part
 from minictl.mining.publishing import current_selection
@@ -27,9 +26,14 @@ def test_only_what_the_shots_agree_on_is_corrected(errors, expected):
     assert certain_part(np.array(errors)) == pytest.approx(expected)
 
 
-def test_a_user_who_draws_one_class_wider_gets_wider_boxes_of_it(trained):
+@pytest.fixture
+def data(trained):
     run = Run(trained)
-    data = training_set(current_selection(run, run.record()), shots_only=False, careful=True)
+    return training_set(current_selection(run, run.record()), shots_only=False, careful=True)
+
+
+def test_a_user_who_draws_one_class_wider_gets_wider_boxes_of_it(trained, data):
+    run = Run(trained)
     model, other = load_model(run.model("retrained")), load_model(run.model("retrained"))
     teacher, student, card = model.detector, other.detector, model.card
     pixels = torch.from_numpy(np.array(scene(20)[0].resize(card.scale.resized((320, 240))))).permute(2, 0, 1)
@@ -50,10 +54,6 @@ def test_a_user_who_draws_one_class_wider_gets_wider_boxes_of_it(trained):
         assert (best_sides(model) / before).ravel().tolist() == pytest.approx([1.4, 1, 1, 1], abs=0.1)
 
 
-def test_every_shot_is_measured_in_an_image_with_more_objects_than_proposals(trained):
-    run = Run(trained)
-    data = training_set(current_selection(run, run.record()), shots_only=False, careful=True)
-    model = load_model(run.model("retrained"))
-    model.detector.architecture = structs.replace(model.card.architecture, proposals=2)
-    measured = _on_the_shots(model.detector, data, model.card.scale)
+def test_every_shot_is_measured_in_an_image_with_more_objects_than_proposals(cramped, data):
+    measured = _on_the_shots(cramped.detector, data, cramped.card.scale)
     assert [shots.repeats(found, 0.5).sum() for shots, found in measured] == [3, 3]

@@ -6,7 +6,6 @@ import time
 
 import pytest
 import torch
-from msgspec.structs import replace
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.overrides import TorchFunctionMode
@@ -14,7 +13,6 @@ from torchvision.transforms.functional import pil_to_tensor
 
 import minictl
 from minictl import MinictlError
-from minictl.model_file import load_model
 from minictl.models.faster_rcnn import padded
 from minictl.run import Run
 from minictl.training.steps import DetectorStep
@@ -34,15 +32,6 @@ def test_the_model_alone_finds_its_objects_in_new_images(world, trained, tmp_pat
     assert minictl.predict(world.new, "boxes.json", detector=model).images == 2
     assert minictl.evaluate(world.new_truth, predictions="boxes.json").mean.ap50 > 0.8
     assert not (tmp_path / "minictl-run").exists()
-
-
-@pytest.fixture
-def cramped(trained):
-    """The model, with too few proposals for the three objects of a scene."""
-    model = load_model(trained / "retrained.safetensors")
-    model.detector.architecture = replace(model.card.architecture, proposals=2)
-    model.card = replace(model.card, architecture=model.detector.architecture)
-    return model
 
 
 def test_predict_finds_more_objects_than_its_usual_proposals_and_boxes(world, cramped, tmp_path, monkeypatch):
