@@ -90,7 +90,8 @@ class StockStep:
         self.student.transform.resize = lambda image, target: (image, target)
         self.teacher = AveragedModel(self.student, multi_avg_fn=get_ema_multi_avg_fn(plan.ema)).eval()
         learning = [parameter for parameter in self.student.parameters() if parameter.requires_grad]
-        self.optimiser = getattr(torch.optim, plan.optimiser)(learning, plan.rate(plan.iterations - 1))
+        method = torch.optim.SGD if plan.optimiser == "SGD" else torch.optim.AdamW
+        self.optimiser = method(learning, plan.rate(plan.iterations - 1))
         self.strong, self.autocast = strong_view(plan), torch.autocast(device.type, torch.bfloat16, bf16)
 
     def __call__(self, passes: Sequence[Batch]) -> None:

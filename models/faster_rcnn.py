@@ -47,13 +47,16 @@ class FasterRCNN(nn.Module):
         self.precision = fast_dtype(device)
         return self.to(device).to(memory_format=torch.channels_last)
 
+    @property
+    def output_layers(self) -> list[nn.Module]:
+        return [self.rpn.head.cls_logits, self.rpn.head.bbox_pred, *self.roi_heads.output_layers]
+
     def learning_only(self, layers: str) -> FasterRCNN:
         """Freeze all but the output layers ("outputs") or the RoI head ("head"), or nothing more ("all")."""
         heads = self.roi_heads
-        outputs = [heads.box_predictor, *(heads.iou_head[1:] if heads.iou_head else ())]
         if layers != "all":
             self.requires_grad_(False)
-            nn.ModuleList([heads] if layers == "head" else outputs).requires_grad_(True)
+            nn.ModuleList([heads] if layers == "head" else heads.output_layers).requires_grad_(True)
         return self
 
     def forward(

@@ -60,6 +60,10 @@ class RoIHeads(nn.Module):
             nn.init.constant_(predictor.bias, 0.7)
             self.iou_head = nn.Sequential(hidden, predictor)
 
+    @property
+    def output_layers(self) -> list[nn.Module]:
+        return [self.box_predictor, *(self.iou_head[1:] if self.iou_head else ())]
+
     def forward(self, pyramid: Pyramid, proposals: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
         """(B, P, C, 4) boxes and (B, P, C) scores, before NMS. Padding scores 0."""
         pooled = pyramid.pool(proposals, self.samples)

@@ -48,7 +48,7 @@ class DetectorTrainer(Trainer):
             model.fit_new_pyramid(first_views(self.data, self.plan, self.device))
         if self.request.imprint:
             self.imprint_new_classes()
-        self.state = State(model, model.backbone.body, self.plan)
+        self.state = State(model, model.backbone.body, self.plan, model.output_layers)
 
     def imprint_new_classes(self) -> None:
         model, card = self.start.model, self.start.card

@@ -97,12 +97,10 @@ def take_step(
 
 
 def _update(state: State, plan: Plan, number: int, ramp_ema: bool) -> None:
-    for group in state.optimiser.param_groups:
-        group["lr"] = plan.rate(number) * group["share"]
     if plan.additions:
         torch.nn.utils.clip_grad_norm_(state.parameters, MOST_GRADIENT, foreach=True)
-    state.optimiser.step()
-    state.optimiser.zero_grad()
+    state.optimiser.step(plan.rate(number))
+    state.student.zero_grad()
     update_ema(state.teacher, state.student, min(plan.ema, number / (number + 10)) if ramp_ema else plan.ema)
 
 

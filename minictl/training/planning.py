@@ -60,7 +60,7 @@ def plan_and_start(preset: Preset, request: Request, data: TrainingSet) -> tuple
     if card and -1 not in places(data.classes, card.classes):  # the teacher can mine from the first step
         plan = replace(plan, warm_up=0)
     ramp = min(plan.ramp, 1 + plan.iterations // 10)
-    share = backbone_share(start.model.backbone.body) if plan.optimiser == "AdamW" else 1
+    share = backbone_share(start.model.backbone.body) if plan.optimiser != "SGD" else 1
     return replace(plan, architecture=start.model.architecture, ramp=ramp, backbone_share=share), start
 
 

@@ -12,6 +12,8 @@ from minictl.run import ModelName
 from minictl.training.examples import TrainingSet
 from minictl.training.request import Layers, Preset
 
+type Method = Literal["AdamW", "Muon", "SGD"]
+
 
 class Plan(Struct, frozen=True):
     architecture: Architecture
@@ -20,7 +22,7 @@ class Plan(Struct, frozen=True):
     crop: int | None  # the side of the square that is cut from it
     batch: int
     iterations: int
-    optimiser: Literal["AdamW", "SGD"]
+    optimiser: Method
     learning_rate: float
     weight_decay: float
     ramp: int  # steps in which the learning rate rises from 0
@@ -72,6 +74,7 @@ class _Budget(Struct, frozen=True):
     crop: int
     batch: int  # of such crops
     iterations: tuple[int, int]
+    optimiser: Method
     learning_rate: float
 
 
@@ -86,9 +89,16 @@ NARROW = Architecture(
     regions=128,
 )
 _BUDGETS = {
-    "cpu": _Budget(NARROW, (224, 352), 24, 192, 8, (300, 1400), 8e-4),
+    "cpu": _Budget(NARROW, (224, 352), 24, 192, 8, (300, 1400), "Muon", 8e-4),
     "gpu": _Budget(
-        Architecture(smallest_anchor=16, anchor_iou=0.5), (480, 1024), 40, 512, 16, (600, 30_000), 1.5e-4
+        Architecture(smallest_anchor=16, anchor_iou=0.5),
+        (480, 1024),
+        40,
+        512,
+        16,
+        (600, 30_000),
+        "AdamW",
+        1.5e-4,
     ),
 }
 EPOCHS, TUNING_EPOCHS = 30, 60
@@ -108,7 +118,7 @@ def make_plan(preset: Preset, model: ModelName, data: TrainingSet, short: int | 
     if model == "base":
         return replace(plan, warm_up=0)
     steps = int(np.clip(round(TUNING_EPOCHS * len(data.examples) / plan.batch, -2), 100, plan.iterations))
-    return replace(plan, warm_up=0, iterations=steps, learning_rate=TUNING_RATES[model])
+    return replace(plan, warm_up=0, iterations=steps, optimiser="AdamW", learning_rate=TUNING_RATES[model])
 
 
 def correction_plan(architecture: Architecture, scale: Scale, images: int, steps: int | None) -> Plan:
@@ -167,8 +177,8 @@ def _fitted_plan(budget: _Budget, data: TrainingSet, short: int | None) -> Plan:
     iterations = int(np.clip(round(EPOCHS * len(data.examples) / batch, -2), *budget.iterations))
     return Plan(
         budget.architecture, scale, zoom=(0.7, 1.4), crop=crop, batch=batch, iterations=iterations,
-        optimiser="AdamW", learning_rate=budget.learning_rate, weight_decay=0.05, ramp=60, drops=(),
-        warm_up=0.5, ema=0.99, delta=0.5, additions=True, vary_colour=False,
+        optimiser=budget.optimiser, learning_rate=budget.learning_rate, weight_decay=0.05, ramp=60,
+        drops=(), warm_up=0.5, ema=0.99, delta=0.5, additions=True, vary_colour=False,
     )  # fmt: skip
 
 

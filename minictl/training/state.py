@@ -1,7 +1,7 @@
 """All that changes during training, and its checkpoint: one safetensors file."""
 
 import copy
-from collections import defaultdict
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,10 +9,11 @@ import msgspec
 import safetensors.torch
 import torch
 from safetensors import SafetensorError, safe_open
-from torch import Tensor, nn
+from torch import nn
 
 from minictl.atomic import write_bytes
 from minictl.training.history import Window
+from minictl.training.optimiser import Optimiser
 from minictl.training.presets import Plan
 from minictl.training.sharing import Sharing
 
@@ -20,21 +21,14 @@ from minictl.training.sharing import Sharing
 class State:
     """The student learns, and the teacher is its moving average, which is the model that is saved."""
 
-    def __init__(self, student: nn.Module, body: nn.Module, plan: Plan) -> None:
-        """`body` is the student's pretrained part."""
+    def __init__(
+        self, student: nn.Module, body: nn.Module, plan: Plan, outputs: Collection[nn.Module] = ()
+    ) -> None:
+        """`body` is the student's pretrained part, and `outputs` are the layers that give its predictions."""
         self.student, self.teacher = student, copy.deepcopy(student).requires_grad_(False)
         self.history: list[Window] = []
         self.parameters = [parameter for parameter in student.parameters() if parameter.requires_grad]
-        pretrained = sum(parameter.requires_grad for parameter in body.parameters())  # they come first
-        groups = [
-            {"params": self.parameters[:pretrained], "share": plan.backbone_share},
-            {"params": self.parameters[pretrained:], "share": 1},
-        ]
-        self.optimiser = (
-            torch.optim.SGD(groups, momentum=0.9, weight_decay=plan.weight_decay, fused=True)
-            if plan.optimiser == "SGD"
-            else torch.optim.AdamW(groups, weight_decay=plan.weight_decay, fused=True)
-        )
+        self.optimiser = Optimiser(self.parameters, body, outputs, plan)
         self.sharing = Sharing(student, self.teacher, self.parameters[0].device)
         self._networks = nn.ModuleDict({"student": self.student, "teacher": self.teacher})
 
@@ -48,7 +42,7 @@ class State:
     def save(self, path: Path) -> None:
         tensors = self._networks.state_dict() | {
             f"optimiser.{place}.{name}": value
-            for place, values in self.optimiser.state_dict()["state"].items()
+            for place, values in enumerate(map(self.optimiser.moments, self.parameters))
             for name, value in values.items()
         }
         tensors = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
@@ -63,15 +57,12 @@ class State:
             self._networks.load_state_dict(
                 {name: file.get_tensor(name) for name in self._networks.state_dict()}
             )
-            moments: dict[int, dict[str, Tensor]] = defaultdict(dict)
             for key in (key for key in file.keys() if key.startswith("optimiser.")):  # noqa: SIM118
                 _, place, name = key.split(".")
                 value, parameter = file.get_tensor(key), self.parameters[int(place)]
                 # The fused optimiser needs its moments laid out in memory as the parameter is.
-                moments[int(place)][name] = (
-                    torch.empty_like(parameter).copy_(value) if value.ndim else value.clone()
-                )
-            self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
+                like = torch.empty_like(parameter) if value.ndim else parameter.new_empty(())
+                self.optimiser.moments(parameter)[name] = like.copy_(value)
             self.history = history
             return True
         return False

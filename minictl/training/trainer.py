@@ -96,7 +96,7 @@ class Trainer(ABC):
                 began = time.monotonic()
                 torch.stack(list(stage.step(batch)[0].values())).sum().backward()
                 self.state.is_finite()  # waits for a GPU
-                self.state.optimiser.zero_grad()
+                self.state.student.zero_grad()
             passes = self.plan.batch / ranks.count() / len(batch.pixels)
             seconds += (loading + (time.monotonic() - began) * passes) * (stage.end - done)
             done = stage.end
