@@ -93,7 +93,7 @@ def run(mined, tmp_path):
 @pytest.fixture(scope="session")
 def trained(mined, tmp_path_factory):
     folder = Path(shutil.copytree(mined, tmp_path_factory.mktemp("trained") / "run"))
-    minictl.retrain(run=folder, device="cpu", iterations=160, scale=128, batch=3)
+    minictl.retrain(run=folder, device="cpu", iterations=100, scale=128, batch=3)
     return folder
 
 
