@@ -88,18 +88,10 @@ NARROW = Architecture(
     proposals=150,
     regions=128,
 )
+_WIDE = Architecture(smallest_anchor=16, anchor_iou=0.5)
 _BUDGETS = {
     "cpu": _Budget(NARROW, (224, 352), 24, 192, 8, (300, 1400), "Muon", 8e-4),
-    "gpu": _Budget(
-        Architecture(smallest_anchor=16, anchor_iou=0.5),
-        (480, 1024),
-        40,
-        512,
-        16,
-        (600, 30_000),
-        "AdamW",
-        1.5e-4,
-    ),
+    "gpu": _Budget(_WIDE, (480, 1024), 40, 512, 16, (600, 30_000), "AdamW", 1.5e-4),
 }
 EPOCHS, TUNING_EPOCHS = 30, 60
 TUNING_RATES: dict[ModelName, float] = {"fewshot": 3e-3, "final": 3e-4}
