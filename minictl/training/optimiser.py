@@ -9,9 +9,7 @@ from torch import Tensor, nn
 from minictl.training.muon import Muon
 from minictl.training.presets import Plan
 
-WIDEST_FOR_MUON = (
-    256  # on a CPU, the wider layers of a ResNet-18 would cost three times as much as all the others
-)
+WIDEST_FOR_MUON = 256  # a ResNet-18's wider layers would cost a CPU three times as much as all the others
 MUON_IN_BACKBONE = 3  # times AdamW's rate there
 
 
@@ -51,7 +49,6 @@ class Optimiser:
 
     def moments(self, weight: nn.Parameter) -> dict[str, Tensor]:
         """All that is remembered of a weight's gradients, to read or to fill."""
-        remembered: dict[str, Tensor] = (self._muon if weight in self._for_muon else self._others).state[
-            weight
-        ]
+        method = self._muon if weight in self._for_muon else self._others
+        remembered: dict[str, Tensor] = method.state[weight]
         return remembered
