@@ -131,7 +131,7 @@ class FasterRCNN(nn.Module):
     def _look(self, pixels: Tensor, sizes: Tensor) -> tuple[Pyramid, Anchors]:
         rows, columns = (torch.arange(side, device=pixels.device) for side in pixels.shape[2:])
         inside = (rows[:, None] < sizes[:, 1, None, None]) & (columns < sizes[:, 0, None, None])
-        pyramid = Pyramid(list(self.backbone(normalised(pixels).mul_(inside[:, None])).values()))
+        pyramid = Pyramid(list(self.backbone(normalised(pixels, inside[:, None])).values()))
         return pyramid, self.rpn(pixels, pyramid)
 
 

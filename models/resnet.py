@@ -85,8 +85,8 @@ def load_whole(module: nn.Module, state: Mapping[str, Tensor], source: object, w
         raise MinictlError(f"{source} is not {what}: {problem}.")
 
 
-def normalised(pixels: Tensor) -> Tensor:
-    """(B, 3, H, W) bytes as ImageNet's networks expect them."""
-    values = pixels / 255
+def normalised(pixels: Tensor, inside: Tensor | int = 1) -> Tensor:
+    """(B, 3, H, W) bytes as ImageNet's networks expect them, and 0 where they are not `inside` an image."""
+    values = pixels.contiguous() / 255
     mean, deviation = (values.new_tensor(numbers).view(3, 1, 1) for numbers in (MEAN, DEVIATION))
-    return ((values - mean) / deviation).contiguous(memory_format=torch.channels_last)
+    return values.sub_(mean).div_(deviation).mul_(inside).contiguous(memory_format=torch.channels_last)

@@ -55,6 +55,7 @@ def match(boxes: Tensor, targets: Targets, *, background: float, foreground: flo
     """
 
     def some_images(own: Tensor, theirs: Tensor, sources: Tensor) -> tuple[Tensor, ...]:
+        own = own.mT.contiguous().mT  # each coordinate in a row, for the CPU's vector units
         shared, areas = shared_area(theirs[:, :, None], own[:, None]), area(own)[:, None]  # (B, N, A)
         overlaps, sources = (
             shared / (area(theirs)[..., None] + areas - shared).clamp(min=1e-12),

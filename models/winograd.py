@@ -39,10 +39,11 @@ def convolve(maps: Tensor, kernel: Tensor, bias: Tensor, side: int) -> Tensor:
     inputs = (of_inputs @ tiles.view(len(of_inputs), -1)).view(len(of_inputs), -1, channels)  # (n * n, T, D)
     kernels = (of_kernel @ kernel.permute(2, 3, 0, 1).reshape(9, -1)).view(len(inputs), -1, channels)
     # (n * n, T, K). Either way the gradient of the second factor is transposed, so that is the smaller one.
-    products = inputs @ kernels.mT if inputs.shape[1] >= kernels.shape[1] / 4 else (kernels @ inputs.mT).mT
+    products = inputs @ kernels.mT if inputs.shape[1] >= kernels.shape[1] / 2 else (kernels @ inputs.mT).mT
     outputs = (of_outputs @ products.flatten(1)).view(side, side, images, rows, columns, -1)
     outputs = outputs.permute(2, 3, 0, 4, 1, 5).reshape(images, rows * side, columns * side, -1)
-    return (outputs[:, :height, :width] + bias).permute(0, 3, 1, 2)
+    # The sum comes last: on a view, a ReLU in place would copy its gradient several times.
+    return outputs[:, :height, :width].permute(0, 3, 1, 2) + bias[:, None, None]
 
 
 @lru_cache(maxsize=64)
