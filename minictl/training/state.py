@@ -1,6 +1,7 @@
 """All that changes during training, and its checkpoint: one safetensors file."""
 
 import copy
+import time
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
@@ -38,6 +39,17 @@ class State:
 
     def is_finite(self) -> bool:
         return bool(nn.utils.get_total_norm(self.parameters).isfinite())
+
+    def seconds_an_update(self) -> float:
+        """What the optimiser's step takes, tried on a copy. Its first one pays for the moments' memory."""
+        optimiser, weights = copy.deepcopy((self.optimiser, self.parameters))
+        for weight in weights:
+            weight.grad = weight.detach().clone()
+        for _ in range(2):
+            began = time.monotonic()
+            optimiser.step(0)
+            weights[-1].sum().item()  # waits for a GPU
+        return time.monotonic() - began
 
     def save(self, path: Path) -> None:
         tensors = self._networks.state_dict() | {

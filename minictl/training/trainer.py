@@ -88,7 +88,8 @@ class Trainer(ABC):
 
         A step's images count too: they can take as long to load as a GPU takes to learn from them.
         """
-        seconds, done = 0.0, self.state.step
+        done = self.state.step
+        seconds = self.state.seconds_an_update() * (self.plan.iterations - done)
         for index, stage in enumerate(stage for stage in self.stages if stage.end > done):
             began, stream = time.monotonic(), batches(stage.data, self.plan, 0, self.per_pass, self.device)
             batch, loading = next(stream)[0], time.monotonic() - began

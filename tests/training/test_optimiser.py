@@ -7,6 +7,7 @@ from minictl.models.faster_rcnn import FasterRCNN
 from minictl.training.muon import Muon, orthogonal
 from minictl.training.optimiser import Optimiser
 from minictl.training.presets import NARROW, PAPER_VOC
+from minictl.training.state import State
 
 
 @pytest.mark.parametrize("shape", [(8, 40), (40, 8)])
@@ -54,3 +55,11 @@ def test_muon_takes_the_hidden_layers_and_adamw_the_rest():
     assert {"backbone.body.layer3.0.conv1.weight", "roi_heads.iou_head.0.fc6.weight"} <= by_muon
     others = ("bias", "layer4", "box_predictor", "iou_head.1", "cls_logits", "bbox_pred")
     assert by_adamw == {name for name in weights if any(part in name for part in others)}
+
+
+def test_timing_an_update_leaves_no_trace():
+    model = FasterRCNN(NARROW, classes=2)
+    state = State(model, model.backbone.body, replace(PAPER_VOC, optimiser="Muon"), model.output_layers)
+    assert state.seconds_an_update() > 0
+    assert all(weight.grad is None and not state.optimiser.moments(weight) for weight in state.parameters)
+    torch.testing.assert_close(model.state_dict(), state.teacher.state_dict(), rtol=0, atol=0)
