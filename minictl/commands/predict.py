@@ -12,7 +12,7 @@ from minictl.commands import options, output
 @click.option(
     "--out", default=defaults.PREDICTIONS, show_default=True, metavar="FILE", help="The COCO JSON to write."
 )
-@options.detector("the run's latest model, else its starter")
+@options.detector("the run's latest model, else what it mined with")
 @options.device
 @options.common
 def predict(as_json: bool, **given: Any) -> None:

@@ -36,14 +36,14 @@ class PredictionSummary:
 
 
 class Predictor:
-    """The given model, else the run's latest, else its starter. Choosing one loads no network."""
+    """The given model, else the run's latest, else what it mined with. Choosing one loads no network."""
 
     def __init__(self, run: Run, detector: PathLike | None) -> None:
         self.run = run
         self.card: Card | None = None
         self.classes: Sequence[Category]
         self.given: Sequence[Given]
-        if detector != defaults.STARTER and (model := detector or run.latest_model()):
+        if detector != defaults.STARTER and (model := detector or run.latest_model() or _borrowed_model(run)):
             self.file = Path(model).expanduser()
             self.card = read_card(self.file)
             self.classes, self.given = self.card.classes, self.card.given
@@ -74,6 +74,12 @@ class Predictor:
             return scan_images(search, images, store)
 
 
+def _borrowed_model(run: Run) -> str | None:
+    """The model that a run mined with, if that left it no starter."""
+    has_starter = run.prototypes.exists() and "proposer" in read_lesson(run.prototypes).models
+    return None if has_starter else run.record().settings.detector
+
+
 @ranks.led
 def predict(
     images: PathLike | Sequence[PathLike],
@@ -90,7 +96,7 @@ def predict(
     Args:
         images: A folder of images, or several.
         out: The file to write. One that minictl did not write is never replaced.
-        detector: A model file, or "starter". By default the run's latest model, else its starter.
+        detector: A model file, or "starter". By default the run's latest model, else what it mined with.
         run: The run folder. A model file needs none.
         device: As torch names it. By default CUDA, else the CPU.
     """

@@ -79,6 +79,11 @@ def test_the_model_mines_a_second_round(world, trained, run):
     assert scores[0] != scores[1]
 
 
+def test_a_run_predicts_with_the_model_that_it_borrowed(world, trained, run, tmp_path):
+    minictl.mine(detector=(model := trained / "retrained.safetensors"), run=run)
+    assert minictl.predict(world.new, tmp_path / "boxes.json", run=run).detector == str(model)
+
+
 def test_a_model_of_other_classes_is_refused(world, trained, run, tmp_path):
     shots = save(
         tmp_path / "dogs.json", coco({"0.jpg": [("dog", [9, 9, 50, 50])]}, [{"id": 1, "name": "dog"}])
