@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 from statistics import fmean
 
+import numpy as np
 import safetensors.torch
 import torch
 from msgspec.structs import replace
@@ -33,6 +34,7 @@ from stock_encoders import stock_looker
 type Timing = tuple[float, float]  # seconds for each further image or step, and of the start-up
 
 EVERYDAY = "voc"
+TURNS = 5  # a shared host's speed drifts by a third within a minute, which would decide a single race
 
 
 def report(work: str, baseline: str, theirs: Timing, ours: Timing) -> None:
@@ -60,7 +62,11 @@ def cpu_step(sets: Sequence[Path], work: Path) -> None:
         run = small_run(folder, work)
         model = minictl("retrain", "--run", run.folder, "--offline", "--iterations", 60)[0]["model_file"]
         request = Request.of("retrained", online=True, init=model, device="cpu")
-        theirs, ours = apart(stock_step, run, request, False, 3, 20), apart(our_step, run, request, 3, 20)
+        turns = [
+            (apart(stock_step, run, request, False, 3, 8), apart(our_step, run, request, 3, 8))
+            for _ in range(TURNS)
+        ]
+        theirs, ours = np.median(turns, axis=0).tolist()
         report(f"an online step, `cpu` preset, {folder.name}", "stock torchvision", theirs, ours)
 
 
