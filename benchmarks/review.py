@@ -7,6 +7,7 @@ It answers from `pool.json`, through the real FiftyOne dataset, and rejects all 
 
 import json
 from collections import defaultdict
+from itertools import chain
 from pathlib import Path
 from statistics import fmean
 
@@ -44,17 +45,18 @@ def review(run: Path, folder: Path, classes: list[str]) -> None:
             view.select(ids).tag_samples(verdict)
 
 
-def on_test(run: Path, folder: Path) -> tuple[float, float]:
-    """AP50, and F1 at the default threshold."""
+def on_test(run: Path, folder: Path) -> tuple[float, float, float]:
+    """AP50, AP, and F1 at the default threshold."""
     other = run.with_name(f"{run.name}-test")
     mine(folder / "test", prototypes=run / "prototypes.safetensors", run=other)
     mean = evaluate(folder / "test.json", run=other).mean
-    return 100 * (mean.ap50 or 0), 100 * (mean.f1 or 0)
+    return 100 * (mean.ap50 or 0), 100 * (mean.ap or 0), 100 * (mean.f1 or 0)
 
 
 def main() -> None:
     options = command_line(__doc__).parse_args()
-    print_header("set", "AP50 before", "after", "gain", "F1 before", "after", "classes with a cut")
+    figures = (name for figure in ("AP50", "AP", "F1") for name in (f"{figure} before", "after"))
+    print_header("set", *figures, "classes with a cut")
     gains, cut, classes = [], [], 0
     for folder in find_sets(options, "pool"):
         run = options.work / folder.name
@@ -62,24 +64,24 @@ def main() -> None:
         names = [
             row.name for row in mine(folder / "pool", folder / "shots_5.json", run=run, fresh=True).classes
         ]
-        before, f1_before = on_test(run, folder)
+        before = on_test(run, folder)
         review(run, folder, names)
         mine(run=run)
-        after, f1_after = on_test(run, folder)
+        after = on_test(run, folder)
 
         rows = threshold(run=run, precision=PRECISION).classes
         found = {row.name for row in rows if row.precision and row.precision.cut is not None}
         # `evaluate` leaves the reviewed boxes out, of the truth and of what was kept.
         cut += [row.scores for row in evaluate(folder / "pool.json", run=run).classes if row.name in found]
-        gains.append(after - before)
+        gains.append(after[0] - before[0])
         classes += len(names)
-        print_row(folder.name, before, after, gains[-1], f1_before, f1_after, f"{len(found)} of {len(names)}")
-    print_row("all", "", "", fmean(gains), "", "", f"{len(cut)} of {classes}")
+        print_row(folder.name, *chain(*zip(before, after, strict=True)), f"{len(found)} of {len(names)}")
+    print(f"\nThe mean gain is {fmean(gains):.2f} AP50, and {len(cut)} of {classes} classes have a cut.")
     if cut:
         precision, recall = (
             fmean(getattr(scores, name) or 0 for scores in cut) for name in ("precision", "recall")
         )
-        print(f"\nTheir unreviewed kept boxes: precision {precision:.2f}, recall {recall:.2f}.")
+        print(f"Their unreviewed kept boxes: precision {precision:.3f}, recall {recall:.3f}.")
     print_machine()
 
 

@@ -13,6 +13,7 @@ from torch import Tensor
 from minictl.errors import MinictlError
 from minictl.mining.lesson import METADATA, Lesson
 from minictl.mining.second_look import SecondLook
+from minictl.models.box_refiner import BoxRefiner
 from minictl.models.starter_head import StarterHead, Whitening
 
 
@@ -22,6 +23,7 @@ class Prototypes:
     whitening: Whitening
     head: StarterHead | None  # where the starter is the detector. The whitening is then one of its own
     look: SecondLook | None = None  # a file may hold a head alone, whose scores then stand
+    refiner: BoxRefiner | None = None  # after a review
 
     def to_bytes(self, lesson: Lesson) -> bytes:
         learnt = (
@@ -33,6 +35,8 @@ class Prototypes:
             learnt |= {
                 f"look.{name}": tensor for name, tensor in vars(self.look).items() if tensor is not None
             }
+        if self.refiner:
+            learnt |= self.refiner.state_dict(prefix="refiner.")
         return safetensors.torch.save(
             {
                 name: tensor.cpu().contiguous()
@@ -55,7 +59,9 @@ class Prototypes:
                 whitening.load_state_dict(parts["whitening"])
                 return cls(vectors, whitening.to(device), None)
             head = StarterHead.from_state(parts["head"]).to(device)
-            return cls(vectors, head.patch, head, SecondLook(**parts["look"]) if "look" in parts else None)
+            look = SecondLook(**parts["look"]) if "look" in parts else None
+            refiner = BoxRefiner.from_state(parts["refiner"]).to(device) if "refiner" in parts else None
+            return cls(vectors, head.patch, head, look, refiner)
         except (SafetensorError, KeyError, RuntimeError, TypeError) as error:
             raise MinictlError(
                 f"{source} is damaged: {error}. Make it again with `minictl prototypes`."

@@ -50,9 +50,25 @@ class Recipe(Struct, frozen=True):
     # Learning from the review.
     accepted_weight: float = 0.1  # half as much as one of five shots: it may be loose
     rejected_weight: float = 0.1
+    well_reviewed: int = 8  # accepted boxes a class, on average, from which a review counts in full
+    more_guesses: int = 25  # a class, after such a review. Together they weigh no more than before
     taste_in_cues: float = 0.12  # the prior deviation of what a review adds to a logit for a cue's deviation,
     taste_in_shapes: float = 0.5  # and for a shape
     folds: int = 5  # a reviewed box is judged by a starter that has not learnt from it
+
+    # The refiner of boxes, which learns after a review.
+    refine_from: int = 20  # accepted boxes
+    refiner_views: int = 256  # the most that it learns from
+    refiner_steps: int = 250
+    refiner_rate: float = 8e-3
+    views_a_step: int = 8
+    boxes_a_view: int = 12
+    shake: float = 0.15  # the deviation of a training box's edges, in units of its side
+    weighs_from: float = 0.15  # the score from which a find has any weight,
+    weighs_fully: float = 0.7  # and from which it has that of an accepted box
+    refiner_share: float = 0.4  # of the way from a proposal to where the refiner would put it
+    misfit_penalty: float = 1.25  # how far a box that it would move much loses score
+    usual_misfit: float = 0.08  # the mean offset that costs nothing
 
     # From scores to candidates.
     score_floor: float = 0.03
@@ -98,10 +114,9 @@ CUE_WEIGHTS = {
     "support": 0.53, "agreement": 1.24, "like_neighbours": 0.92,
 }  # fmt: skip
 CUE_BIAS = 2.36  # it is set, and the name's weight raised, for the default threshold and for absent classes
-# Accepted boxes make the classifier of patches better, so a review adds up to this to its cues and the bias.
-REVIEWED_WEIGHTS = {"log_cover": 0.4, "cover_of_centre": 0.8, "spill": 0.5}
+# A review adds up to this to the cues and the bias. It makes the classifier of patches better than the head.
+REVIEWED_WEIGHTS = {"logit": -0.35, "log_cover": 0.4, "cover_of_centre": 0.8}
 REVIEWED_BIAS = -0.4
-WELL_REVIEWED = 8  # accepted boxes a class, on average
 
 # The default threshold for a trained model, with Eq. 4 and without. Its scores know how common a class is.
 TRAINED_CUTS = {True: 0.4, False: 0.65}

@@ -9,6 +9,7 @@ from minictl.mining.candidates import co_mined
 from minictl.mining.examples import describe
 from minictl.mining.prototypes import Prototypes
 from minictl.mining.recipe import RECIPE
+from minictl.mining.refining import refined
 from minictl.mining.second_look import Glance
 from minictl.mining.views import View
 
@@ -20,7 +21,8 @@ class StarterDetector:
 
     def __call__(self, view: View) -> tuple[Tensor, Tensor]:
         glance = self.glance(view)
-        return glance.boxes, self.scores(glance)
+        boxes, scores, refiner = glance.boxes, self.scores(glance), self.prototypes.refiner
+        return refined(refiner, view, boxes, scores) if refiner else (boxes, scores)
 
     def glance(self, view: View, descriptors: Tensor | None = None) -> Glance:
         """The head's scores. `descriptors` are the view's, if they are at hand."""

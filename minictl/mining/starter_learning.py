@@ -16,6 +16,7 @@ from minictl.mining.lesson import HeldOut
 from minictl.mining.look_fitting import Names
 from minictl.mining.prototypes import Prototypes
 from minictl.mining.recipe import CUE_BIAS, RECIPE
+from minictl.mining.refining import Drill
 from minictl.mining.starter import StarterDetector
 from minictl.mining.starter_fitting import Fit, Sample
 from minictl.mining.taste import Shown, as_shown, fit_taste
@@ -93,10 +94,21 @@ def from_review(
         taste = fit_taste([box for box in shown if box.image not in unseen], sample.classes)
         return _calibrated(fit.prototypes(unseen), shifts, stretch, taste)
 
-    held_out: list[HeldOut] = []
+    held_out, drill = list[HeldOut](), Drill(sample.head.patch, decided)
     for fold in folds:
-        held_out += _held_out(viewer, fold, learnt({judged.pane.image.digest for judged in fold}))
-    return learnt(), held_out
+        detector = StarterDetector(learnt({judged.pane.image.digest for judged in fold}))
+        for judged, view in _views(viewer, fold):
+            found = find_candidates(view.pane, *detector(view))
+            held_out += _held_out(judged, found)
+            drill.add(view, found, judged.proposed[judged.accepted])
+
+    prototypes = learnt()
+    if len(evidence.accepted) < RECIPE.refine_from:
+        return prototypes, held_out
+    for view in sample.views:
+        if drill.wants(view):
+            drill.add(view, find_candidates(view.pane, *StarterDetector(prototypes)(view)), Boxes.of())
+    return replace(prototypes, refiner=drill.trained(sample.classes)), held_out
 
 
 def _judged(image: ImageFile, reviewed: Reviewed, stretch: Tensor, tile: int | None) -> Iterator[_Judged]:
@@ -112,13 +124,11 @@ def _views(viewer: Viewer, panes: Sequence[_Judged]) -> Iterator[tuple[_Judged, 
     return ((judged, view) for judged, view in zip(panes, views, strict=True) if view)
 
 
-def _held_out(viewer: Viewer, fold: Sequence[_Judged], prototypes: Prototypes) -> Iterator[HeldOut]:
-    for judged, view in _views(viewer, fold):
-        found = find_candidates(view.pane, *StarterDetector(prototypes)(view))
-        scores = judged.proposed.scores_among(found, REJECTED_IOU)
-        columns = (judged.given.labels, judged.given.xyxy, judged.accepted, scores)
-        for label, box, accepted, score in zip(*(column.tolist() for column in columns), strict=True):
-            yield HeldOut(view.image.digest, label, tuple(box), accepted, score)
+def _held_out(judged: _Judged, found: Boxes) -> Iterator[HeldOut]:
+    scores = judged.proposed.scores_among(found, REJECTED_IOU)
+    columns = (judged.given.labels, judged.given.xyxy, judged.accepted, scores)
+    for label, box, accepted, score in zip(*(column.tolist() for column in columns), strict=True):
+        yield HeldOut(judged.pane.image.digest, label, tuple(box), accepted, score)
 
 
 def _calibrated(

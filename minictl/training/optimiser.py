@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from minictl.training.muon import Muon
+from minictl.models.muon import Muon
 from minictl.training.presets import Plan
 
 WIDEST_FOR_MUON = 256  # a ResNet-18's wider layers would cost a CPU three times as much as all the others

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 from torch import nn
 
 from minictl.models.faster_rcnn import FasterRCNN
-from minictl.training.muon import Muon, orthogonal
+from minictl.models.muon import Muon, orthogonal
 from minictl.training.optimiser import Optimiser
 from minictl.training.presets import NARROW, PAPER_VOC
 from minictl.training.state import State
