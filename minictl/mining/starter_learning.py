@@ -72,7 +72,7 @@ def from_review(
 ) -> tuple[Prototypes, list[HeldOut]]:
     """The starter after the review, and each reviewed box's score by one that was not told of its image.
 
-    Shifts and stretch stay those of the shots, so that a review does not move the boxes that it is about.
+    Shifts and stretch stay those of the shots. Those scores lack the refiner, which has seen all images.
     """
     assert unreviewed.look
     shifts, stretch = unreviewed.look.bias - CUE_BIAS, unreviewed.look.stretch
