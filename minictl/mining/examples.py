@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
-from itertools import repeat
 
 import torch
 from torch import Tensor
@@ -50,16 +49,6 @@ class Evidence:
     def vouched(self) -> list[Object]:
         return [*self.shots, *self.mirrored, *self.accepted]
 
-    @property
-    def reviewed(self) -> float:
-        """From 0 without a review to 1 with a thorough one."""
-        return min(1, len(self.accepted) / (RECIPE.well_reviewed * len({shot.label for shot in self.shots})))
-
-    @property
-    def most_guesses(self) -> int:
-        """Of one class."""
-        return RECIPE.guesses_per_class + round(self.reviewed * RECIPE.more_guesses)
-
     def without(self, images: Container[str]) -> Evidence:
         """As it would be, had these images not been reviewed."""
         return Evidence(
@@ -75,7 +64,7 @@ class Evidence:
         counts = Counter(shot.label for shot in shots)
         return [
             *((shot, 1 / counts[shot.label]) for shot in shots),
-            *zip(guesses, repeat(1 / self.most_guesses)),
+            *((guess, 1 / RECIPE.guesses_per_class) for guess in guesses),
             *((example, RECIPE.accepted_weight) for example in self.accepted),
         ]
 

@@ -12,7 +12,14 @@ from torch.nn.functional import normalize, one_hot
 
 from minictl.mining.candidates import suppress
 from minictl.mining.examples import Evidence, Example, Object, thinned
-from minictl.mining.recipe import CUE_BIAS, CUE_WEIGHTS, RECIPE, REVIEWED_BIAS, REVIEWED_WEIGHTS
+from minictl.mining.recipe import (
+    CUE_BIAS,
+    CUE_WEIGHTS,
+    RECIPE,
+    REVIEWED_BIAS,
+    REVIEWED_WEIGHTS,
+    WELL_REVIEWED,
+)
 from minictl.mining.second_look import Glance, SecondLook, image_number, name_match
 from minictl.mining.views import View
 from minictl.models.regression import softmax_regression
@@ -68,7 +75,7 @@ def fit_look(
         sizes.new_tensor([weight for _, weight in objects]),
     )
     tokens = torch.stack([example.descriptor[: len(head.token.mean)] for example in examples])
-    reviewed = evidence.reviewed
+    reviewed = min(1, len(evidence.accepted) / (WELL_REVIEWED * classes))
     return SecondLook(
         _patch_classifier(objects, background_patches, classes),
         size,

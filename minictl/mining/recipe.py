@@ -50,8 +50,6 @@ class Recipe(Struct, frozen=True):
     # Learning from the review.
     accepted_weight: float = 0.1  # half as much as one of five shots: it may be loose
     rejected_weight: float = 0.1
-    well_reviewed: int = 8  # accepted boxes a class, on average, from which a review counts in full
-    more_guesses: int = 25  # a class, after such a review. Together they weigh no more than before
     taste_in_cues: float = 0.12  # the prior deviation of what a review adds to a logit for a cue's deviation,
     taste_in_shapes: float = 0.5  # and for a shape
     folds: int = 5  # a reviewed box is judged by a starter that has not learnt from it
@@ -114,9 +112,10 @@ CUE_WEIGHTS = {
     "support": 0.53, "agreement": 1.24, "like_neighbours": 0.92,
 }  # fmt: skip
 CUE_BIAS = 2.36  # it is set, and the name's weight raised, for the default threshold and for absent classes
-# A review adds up to this to the cues and the bias. It makes the classifier of patches better than the head.
-REVIEWED_WEIGHTS = {"logit": -0.35, "log_cover": 0.4, "cover_of_centre": 0.8}
+# Accepted boxes make the classifier of patches better, so a review adds up to this to its cues and the bias.
+REVIEWED_WEIGHTS = {"log_cover": 0.4, "cover_of_centre": 0.8, "spill": 0.5}
 REVIEWED_BIAS = -0.4
+WELL_REVIEWED = 8  # accepted boxes a class, on average
 
 # The default threshold for a trained model, with Eq. 4 and without. Its scores know how common a class is.
 TRAINED_CUTS = {True: 0.4, False: 0.65}

@@ -159,7 +159,7 @@ class Fit:
                 if score >= min(floor, RECIPE.likely_object):
                     boxes = self._sample.views[index].outputs["boxes"]
                     on_an_object[index] |= iou(boxes[place, None], boxes)[0] > 0.5
-            for score, index, place in ranked[: self._evidence.most_guesses]:
+            for score, index, place in ranked[: RECIPE.guesses_per_class]:
                 if score >= floor:
                     view, guessed[index, place] = self._sample.views[index], True
                     box, free = view.outputs["boxes"][place], ~on_an_object[index]
