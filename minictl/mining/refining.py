@@ -32,7 +32,12 @@ def refined(refiner: BoxRefiner, view: View, boxes: Tensor, scores: Tensor) -> t
     boxes, scores = boxes[live], scores[live]
     offsets = refiner.offsets(view.outputs["patches"], boxes)
     misfits = offsets.abs().mean(dim=1, keepdim=True) - RECIPE.usual_misfit
-    return moved(boxes, RECIPE.refiner_share * offsets), scores ** (RECIPE.misfit_penalty * misfits).exp()
+    # An edge on the view's border stays: a box that a seam cuts must still be known for one.
+    inner = (boxes - 0.5).abs() < 0.5 - RECIPE.seam_margin
+    return (
+        moved(boxes, RECIPE.refiner_share * offsets * inner),
+        scores ** (RECIPE.misfit_penalty * misfits).exp(),
+    )
 
 
 @dataclass(frozen=True)

@@ -68,6 +68,13 @@ def test_a_view_with_no_proposal_gives_no_box():
     assert (boxes.shape, scores.shape) == ((0, 4), (0, 2))
 
 
+def test_an_edge_on_a_seam_stays_there():
+    view, refiner = view_of_a_block(0)[0], BoxRefiner(4).eval().requires_grad_(False)
+    refiner.output.bias += torch.tensor([1, 1, -1, -1])
+    boxes, _ = refined(refiner, view, torch.tensor([[0, 0.2, 0.5, 0.995]]), torch.ones(1, 1))
+    assert boxes[0].tolist() == pytest.approx([0, 0.2954, 0.44, 0.995])
+
+
 def test_edges_never_cross():
     box = torch.tensor([[0.2, 0.2, 0.6, 0.6]])
     assert sides(moved(box, torch.tensor([[3.0, -3, -3, 3]])))[0, :2].tolist() == pytest.approx([0.04, 0.76])
