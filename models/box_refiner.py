@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout1d, gelu, grid_sample, normalize
 
+from minictl.models.geometry import sides
 from minictl.models.starter_head import Whitening
 
 DIRECTIONS = 192  # of the patches' space: those in which the pool varies most
@@ -75,11 +76,6 @@ class BoxRefiner(nn.Module):
         """(N, 4): the mean over all mirrors."""
         crops = self.crops(self.reduced(patches), boxes)
         return torch.stack([self(crops, boxes, mirror) for mirror in MIRRORS]).mean(dim=0)
-
-
-def sides(boxes: Tensor) -> Tensor:
-    """(N, 4): width, height, width, height."""
-    return (boxes[:, 2:] - boxes[:, :2]).repeat(1, 2)
 
 
 def moved(boxes: Tensor, offsets: Tensor) -> Tensor:

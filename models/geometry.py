@@ -8,6 +8,11 @@ def area(boxes: Tensor) -> Tensor:
     return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
 
 
+def sides(boxes: Tensor) -> Tensor:
+    """(..., 4): width, height, width, height."""
+    return (boxes[..., 2:] - boxes[..., :2]).tile(2)
+
+
 def shared_area(boxes: Tensor, others: Tensor) -> Tensor:
     """Of each box with its partner. The two broadcast against each other."""
     width = boxes[..., 2].minimum(others[..., 2]).sub_(boxes[..., 0].maximum(others[..., 0]))

@@ -16,9 +16,11 @@ from torch.nn.functional import smooth_l1_loss
 from minictl.data.boxes import Boxes
 from minictl.mining.examples import in_unit_square
 from minictl.mining.recipe import RECIPE
+from minictl.mining.second_look import on_border
 from minictl.mining.tiles import Pane
 from minictl.mining.views import View
-from minictl.models.box_refiner import MIRRORS, BoxRefiner, moved, sides
+from minictl.models.box_refiner import MIRRORS, BoxRefiner, moved
+from minictl.models.geometry import sides
 from minictl.models.muon import Muon
 from minictl.models.starter_head import Whitening
 from minictl.review.decisions import UNREVIEWED, Reviewed
@@ -33,9 +35,8 @@ def refined(refiner: BoxRefiner, view: View, boxes: Tensor, scores: Tensor) -> t
     offsets = refiner.offsets(view.outputs["patches"], boxes)
     misfits = offsets.abs().mean(dim=1, keepdim=True) - RECIPE.usual_misfit
     # An edge on the view's border stays: a box that a seam cuts must still be known for one.
-    inner = (boxes - 0.5).abs() < 0.5 - RECIPE.seam_margin
     return (
-        moved(boxes, RECIPE.refiner_share * offsets * inner),
+        moved(boxes, RECIPE.refiner_share * offsets * ~on_border(boxes)),
         scores ** (RECIPE.misfit_penalty * misfits).exp(),
     )
 

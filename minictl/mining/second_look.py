@@ -15,7 +15,7 @@ from torch.nn.functional import elu, normalize
 from minictl.mining.comining import box_features
 from minictl.mining.recipe import CUE_WEIGHTS, RECIPE
 from minictl.mining.views import View
-from minictl.models.geometry import iou, share_inside, stretched
+from minictl.models.geometry import iou, share_inside, sides, stretched
 from minictl.models.starter_head import StarterHead
 
 # Bands beside a box's four sides, as corners in units of the box.
@@ -88,8 +88,7 @@ class SecondLook:
         patches, boxes = glance.view.outputs["patches"], glance.boxes
         logits = _affine(head.patch(patches.flatten(0, 1)), self.patch_classifier)
         chances = logits.softmax(dim=1)[:, 1:].unflatten(0, patches.shape[:2])
-        corner, sides = boxes[:, :2].repeat(1, 2), (boxes[:, 2:] - boxes[:, :2]).repeat(1, 2)
-        bands = (corner + sides * boxes.new_tensor(_BANDS)[:, None]).clamp(0, 1)
+        bands = (boxes[:, :2].repeat(1, 2) + sides(boxes) * boxes.new_tensor(_BANDS)[:, None]).clamp(0, 1)
         beside = box_features(chances, bands.flatten(0, 1)).unflatten(0, (len(_BANDS), -1)).mean(dim=0)
         inside = box_features(chances, boxes)
         return {
@@ -142,12 +141,17 @@ def log_size(view: View, boxes: Tensor) -> Tensor:
 
 def shapes(view: View, boxes: Tensor) -> Tensor:
     """(N, S): how near a box is to each width and height of a grid, and whether it touches an edge."""
-    sides = _log_sides(view, boxes).clamp(_SIDES[0], _SIDES[-1])
+    logs = _log_sides(view, boxes).clamp(_SIDES[0], _SIDES[-1])
     across, down = normalize(
-        (-(((sides[..., None] - sides.new_tensor(_SIDES)) / 0.5) ** 2)).exp(), dim=2
+        (-(((logs[..., None] - logs.new_tensor(_SIDES)) / 0.5) ** 2)).exp(), dim=2
     ).unbind(1)
-    at_an_edge = ((boxes - 0.5).abs() > 0.5 - RECIPE.seam_margin).any(dim=1, keepdim=True)
+    at_an_edge = on_border(boxes).any(dim=1, keepdim=True)
     return torch.cat([(across[:, :, None] * down[:, None]).flatten(1), at_an_edge], dim=1)
+
+
+def on_border(boxes: Tensor) -> Tensor:
+    """(N, 4): which edges lie on the view's own."""
+    return (boxes - 0.5).abs() > 0.5 - RECIPE.seam_margin
 
 
 def _log_sides(view: View, boxes: Tensor) -> Tensor:

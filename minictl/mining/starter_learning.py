@@ -72,7 +72,7 @@ def from_review(
 ) -> tuple[Prototypes, list[HeldOut]]:
     """The starter after the review, and each reviewed box's score by one that was not told of its image.
 
-    Shifts and stretch stay those of the shots. Those scores lack the refiner, which has seen all images.
+    Shifts and stretch stay those of the shots. The held-out scores lack the refiner, which saw all images.
     """
     assert unreviewed.look
     shifts, stretch = unreviewed.look.bias - CUE_BIAS, unreviewed.look.stretch

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from minictl.models.faster_rcnn import FasterRCNN
-from minictl.models.geometry import clip
+from minictl.models.geometry import clip, sides
 from minictl.models.sources import Source
 from minictl.models.targets import Targets
 from minictl.training.batches import Batch
@@ -57,5 +57,4 @@ def boxes_an_image(targets: Targets) -> Figures:
 def shaken(boxes: Tensor, share: float) -> Tensor:
     """(B, COPIES * N, 4) copies of (B, N, 4) boxes, each edge moved by up to this share of its side."""
     boxes = boxes.repeat(1, COPIES, 1)
-    sides = (boxes[..., 2:] - boxes[..., :2]).repeat(1, 1, 2)
-    return boxes + share * sides * (2 * torch.rand_like(boxes) - 1)
+    return boxes + share * sides(boxes) * (2 * torch.rand_like(boxes) - 1)

@@ -15,8 +15,8 @@ from minictl.mining.recipe import RECIPE
 from minictl.mining.refining import Drill, refined
 from minictl.mining.tiles import Pane
 from minictl.mining.views import View
-from minictl.models.box_refiner import BoxRefiner, moved, sides
-from minictl.models.geometry import paired_iou
+from minictl.models.box_refiner import BoxRefiner, moved
+from minictl.models.geometry import paired_iou, sides
 from minictl.models.starter_head import Whitening
 from minictl.review.decisions import Decision, Reviewed, amend_review
 from minictl.run import Run
