@@ -11,6 +11,7 @@ from minictl.data.dataset import places
 from minictl.hashing import fingerprint
 from minictl.models.faster_rcnn import FasterRCNN
 from minictl.run import Run
+from minictl.training.album import Album
 from minictl.training.batches import first_views
 from minictl.training.box_sizes import fit_box_sizes
 from minictl.training.departures import announce_training
@@ -48,7 +49,10 @@ class DetectorTrainer(Trainer):
             model.fit_new_pyramid(first_views(self.data, self.plan, self.device))
         if self.request.imprint:
             self.imprint_new_classes()
-        self.state = State(model, model.backbone.body, self.plan, model.output_layers)
+        pastes = self.plan.additions and self.request.mode == "online"
+        crop = self.plan.crop or self.plan.scale.short
+        album = Album(len(self.data.classes), crop).to(self.device) if pastes else None
+        self.state = State(model, model.backbone.body, self.plan, model.output_layers, album)
 
     def imprint_new_classes(self) -> None:
         model, card = self.start.model, self.start.card
@@ -74,8 +78,10 @@ class DetectorTrainer(Trainer):
     @cached_property
     def stages(self) -> list[Stage]:
         def step(teacher: FasterRCNN | None) -> DetectorStep:
-            novel = torch.from_numpy(self.data.novel).to(self.device)
-            return DetectorStep(self.state.sharing.student, teacher, novel, self.plan, self.request.mingle)
+            novel, state = torch.from_numpy(self.data.novel).to(self.device), self.state
+            return DetectorStep(
+                state.sharing.student, teacher, novel, self.plan, self.request.mingle, state.album
+            )
 
         def now_and_then_fit_sizes(number: int) -> None:
             if (number - warm_up) % max(WINDOW, (self.plan.iterations - warm_up) // SIZINGS) == 0:

@@ -64,6 +64,7 @@ def train(state: State, stage: Stage, batches: Iterator[list[Batch]], plan: Plan
             if (done := number + 1) % WINDOW and done < stage.end:
                 continue
             state.history.append(window := Window(done, _drain(losses, state), _drain(counts, state)))
+            state.sharing.follow_leader(state.album_tensors.values())  # which is all that a checkpoint holds
             _show(window, bar)
             if log_window:
                 log_window(window, plan.rate(number))

@@ -1,60 +1,75 @@
-"""Showing the student its surest objects in other surroundings, the rarest classes first.
+"""Showing the student the album's objects in other surroundings.
 
-B: images.  N: target boxes.  K: those of an image that are pasted.
+B: images.  T: places that are tried for an object.  S: a cut-out's side.
 """
 
 import torch
 from torch import Tensor
 
-from minictl.models.geometry import share_inside, take
+from minictl.models.geometry import share_inside, sides, stretched, take
 from minictl.models.sources import Source
 from minictl.models.targets import Targets
+from minictl.training.album import CONTEXT, Album, covered, cut_out, sampled
 
-PASTED = 3  # at most, into each image
-LEAST_TRUST = 0.5
-FADE = 0.3  # of its side: the margin in which a pasted object's ground fades out
-MOST_HIDDEN, MOST_BROUGHT = 0.1, 0.5  # of any other object, in the new image and in the old one
+PASTED, TRIES = 4, 3  # into each image, at most
+ZOOM, SKEW = 0.3, 0.15  # in octaves, either way
+MOST_HIDDEN, MOST_INSIDE = 0.1, 0.3  # of any other object, and of the pasted one inside it
+MOST_TINT = 24  # of 255. A larger change of hue could turn one class into another
 
 
-def pasted(pixels: Tensor, sizes: Tensor, targets: Targets) -> tuple[Tensor, Targets]:
-    """Each of (B, 3, H, W) images gets objects of the one before it, at the same place, where it has room."""
-    places, sure = _worth_pasting(targets)
-    boxes, labels, trust = (take(column, places) for column in (targets.boxes, targets.labels, targets.trust))
-    sure &= _covered(boxes, targets, MOST_BROUGHT) == 1  # itself
-    boxes, labels, trust, sure = (column.roll(1, 0) for column in (boxes, labels, trust, sure))
-    fits = sure & (_covered(boxes, targets, MOST_HIDDEN) == 0) & (boxes[..., 2:] <= sizes[:, None]).all(dim=2)
-
+def pasted(pixels: Tensor, sizes: Tensor, targets: Targets, album: Album) -> tuple[Tensor, Targets]:
+    """Each of (B, 3, H, W) images gets objects of the album, where it has room for them."""
     images = pixels.float()
-    light = images.mean(dim=(1, 2, 3), keepdim=True)  # not by channel: colour may tell classes apart
-    mixed = images.lerp((images - light).roll(1, 0) + light, _opacity(boxes, fits, images))
-    sources = torch.where(fits, Source.ONLINE, Source.PADDING)
-    return mixed.clamp_(0, 255).round_().byte(), targets.joined(
-        Targets(boxes, labels, sources, trust, targets.unlabelled)
+    for _ in range(PASTED):
+        drawn = album.drawn(len(images))
+        boxes, fits = _placed(_zoomed(drawn.shapes), sizes, targets)
+        labels, trust = drawn.labels[:, None], drawn.trust[:, None] * fits
+        images = _blended(images, _some_mirrored(drawn.pictures).float(), boxes, trust > 0)
+        sources = torch.where(trust > 0, Source.ONLINE, Source.PADDING)
+        targets = targets.joined(Targets(boxes, labels, sources, trust, targets.unlabelled))
+    return images.clamp_(0, 255).round_().byte(), targets
+
+
+def _zoomed(shapes: Tensor) -> Tensor:
+    zoom, skew = (torch.empty_like(shapes[:, 0]).uniform_(-most, most) for most in (ZOOM, SKEW))
+    return shapes.clamp(min=1) * 2 ** torch.stack([zoom - skew, zoom + skew], dim=1)
+
+
+def _some_mirrored(pictures: Tensor) -> Tensor:
+    return pictures.where(torch.rand(len(pictures), 1, 1, 1, device=pictures.device) < 0.5, pictures.flip(3))
+
+
+def _placed(shapes: Tensor, sizes: Tensor, targets: Targets) -> tuple[Tensor, Tensor]:
+    """(B, 1, 4) boxes of these (B, 2) shapes at random places, and (B, 1) whether each is free."""
+    shapes, slack = shapes[:, None], (sizes - CONTEXT * shapes)[:, None]
+    centres = CONTEXT * shapes / 2 + slack * torch.rand_like(slack.repeat(1, TRIES, 1))
+    boxes = torch.cat([centres - shapes / 2, centres + shapes / 2], dim=2)
+    inside = (share_inside(boxes, targets.boxes) > MOST_INSIDE) & (targets.sources < Source.WEAK)[:, None]
+    free = (slack >= 0).all(dim=2) & (covered(boxes, targets, MOST_HIDDEN) == 0) & ~inside.any(dim=2)
+    fits, first = free.max(dim=1, keepdim=True)
+    return take(boxes, first), fits
+
+
+def _blended(images: Tensor, pictures: Tensor, boxes: Tensor, chosen: Tensor) -> Tensor:
+    """The (B, 3, S, S) pictures fade in around their boxes, in about the light of the ground there."""
+    side = pictures.shape[-1]
+    steps = (torch.arange(side, device=images.device) + 0.5) / side
+    margin = 1 - _fade(steps)[:, None] * _fade(steps)
+    ground = cut_out(images, boxes, side)[:, 0]
+    shift = ((ground - pictures) * margin).sum(dim=(2, 3), keepdim=True) / margin.sum()
+    light = shift.mean(dim=1, keepdim=True)
+    pictures = pictures + light + (shift - light).clamp(-MOST_TINT, MOST_TINT)
+
+    around = stretched(boxes, CONTEXT)
+    across, down = (
+        (torch.arange(images.shape[-1 - axis], device=images.device) + 0.5 - around[..., axis, None])
+        / sides(around)[..., axis, None]
+        for axis in (0, 1)
     )
+    opacity = _fade(down)[..., None] * (_fade(across) * chosen[..., None])[:, :, None]
+    return images.lerp(sampled(pictures, across, down)[:, 0], opacity)
 
 
-def _worth_pasting(targets: Targets) -> tuple[Tensor, Tensor]:
-    """(B, K) places among the targets, and which of them hold a sure object."""
-    counts = targets.trust.new_ones(1 + targets.unlabelled.shape[1])
-    counts.index_add_(0, targets.labels.flatten(), targets.objects.flatten().float())
-    sure = targets.objects & (targets.trust > LEAST_TRUST)
-    merits, places = (sure * targets.trust / counts[targets.labels]).topk(min(PASTED, sure.shape[1]))
-    return places, merits > 0
-
-
-def _covered(boxes: Tensor, targets: Targets, share: float) -> Tensor:
-    """(B, K): of how many objects and ignore regions each box covers over this share."""
-    covered = share_inside(targets.boxes, boxes) > share
-    return (covered & (targets.sources < Source.WEAK)[..., None]).sum(dim=1)
-
-
-def _opacity(boxes: Tensor, chosen: Tensor, images: Tensor) -> Tensor:
-    """(B, 1, H, W): 1 in the chosen boxes, and falling to 0 around them."""
-
-    def along(axis: int) -> Tensor:
-        start, end = boxes[..., axis, None], boxes[..., axis + 2, None]
-        centres = torch.arange(images.shape[-1 - axis], device=images.device) + 0.5
-        outside = (start - centres).maximum(centres - end)
-        return (1 - outside / (FADE * (end - start).clamp(min=1))).clamp(0, 1) * chosen[..., None]
-
-    return (along(1)[..., None] * along(0)[:, :, None]).amax(dim=1, keepdim=True)
+def _fade(places: Tensor) -> Tensor:
+    """For places in 0..1 of a cut-out: 1 on its object, and falling to 0 at its edge."""
+    return ((1 - (2 * places - 1).abs()) / (1 - 1 / CONTEXT)).clamp(0, 1)

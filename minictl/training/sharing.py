@@ -1,5 +1,6 @@
 """One student on several ranks, through DistributedDataParallel. With one rank, all of this does nothing."""
 
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -18,12 +19,16 @@ class Sharing:
         if ranks.count() == 1:
             return
         self._group = distributed.new_group(backend="nccl" if device.type == "cuda" else "gloo")
-        for parameter in teacher.parameters():
-            shared = parameter.detach().contiguous()
-            distributed.broadcast(shared, src=0, group=self._group)
-            parameter.copy_(shared)
+        self.follow_leader(teacher.parameters())
         # The buffers are those of frozen BatchNorm, and never change.
         self.student = DistributedDataParallel(student, process_group=self._group, broadcast_buffers=False)
+
+    def follow_leader(self, tensors: Iterable[Tensor]) -> None:
+        """Each becomes what it is on rank 0."""
+        for tensor in tensors if self._group else ():
+            shared = tensor.detach().contiguous()
+            distributed.broadcast(shared, src=0, group=self._group)
+            tensor.copy_(shared)
 
     def a_pass(self, last: bool) -> AbstractContextManager[Any]:
         """The ranks' gradients are averaged in the last pass of a step only."""

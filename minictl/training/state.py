@@ -10,9 +10,10 @@ import msgspec
 import safetensors.torch
 import torch
 from safetensors import SafetensorError, safe_open
-from torch import nn
+from torch import Tensor, nn
 
 from minictl.atomic import write_bytes
+from minictl.training.album import Album
 from minictl.training.history import Window
 from minictl.training.optimiser import Optimiser
 from minictl.training.presets import Plan
@@ -23,11 +24,17 @@ class State:
     """The student learns, and the teacher is its moving average, which is the model that is saved."""
 
     def __init__(
-        self, student: nn.Module, body: nn.Module, plan: Plan, outputs: Collection[nn.Module] = ()
+        self,
+        student: nn.Module,
+        body: nn.Module,
+        plan: Plan,
+        outputs: Collection[nn.Module] = (),
+        album: Album | None = None,
     ) -> None:
         """`body` is the student's pretrained part, and `outputs` are the layers that give its predictions."""
         self.student, self.teacher = student, copy.deepcopy(student).requires_grad_(False)
         self.history: list[Window] = []
+        self.album = album
         self.parameters = [parameter for parameter in student.parameters() if parameter.requires_grad]
         self.optimiser = Optimiser(self.parameters, body, outputs, plan)
         self.sharing = Sharing(student, self.teacher, self.parameters[0].device)
@@ -36,6 +43,11 @@ class State:
     @property
     def step(self) -> int:
         return self.history[-1].step if self.history else 0
+
+    @property
+    def album_tensors(self) -> dict[str, Tensor]:
+        """To read or to fill."""
+        return self.album.state_dict(prefix="album.") if self.album else {}
 
     def is_finite(self) -> bool:
         return bool(nn.utils.get_total_norm(self.parameters).isfinite())
@@ -52,7 +64,8 @@ class State:
         return time.monotonic() - began
 
     def save(self, path: Path) -> None:
-        tensors = self._networks.state_dict() | {
+        tensors = self._networks.state_dict() | self.album_tensors
+        tensors |= {
             f"optimiser.{place}.{name}": value
             for place, values in enumerate(map(self.optimiser.moments, self.parameters))
             for name, value in values.items()
@@ -75,6 +88,8 @@ class State:
                 # The fused optimiser needs its moments laid out in memory as the parameter is.
                 like = torch.empty_like(parameter) if value.ndim else parameter.new_empty(())
                 self.optimiser.moments(parameter)[name] = like.copy_(value)
+            for name, tensor in self.album_tensors.items():
+                tensor[...] = file.get_tensor(name) if name in file.keys() else 0  # noqa: SIM118
             self.history = history
             return True
         return False

@@ -9,6 +9,7 @@ from minictl.models.faster_rcnn import FasterRCNN
 from minictl.models.geometry import clip, sides
 from minictl.models.sources import Source
 from minictl.models.targets import Targets
+from minictl.training.album import Album
 from minictl.training.batches import Batch
 from minictl.training.loop import Figures
 from minictl.training.pasting import pasted
@@ -28,6 +29,7 @@ class DetectorStep:
     novel: Tensor  # (C,)
     plan: Plan
     mingling: Mingling = "both"
+    album: Album | None = None
 
     def __call__(self, batch: Batch) -> tuple[Figures, Figures]:
         targets, pixels, additions = batch.targets, batch.pixels, self.plan.additions
@@ -39,8 +41,9 @@ class DetectorStep:
         if self.teacher or additions:  # the paper has the strong view in its online stage only
             pixels = strong_view(pixels, self.plan)
         counts, extra = boxes_an_image(targets), None
-        if self.teacher and additions:
-            pixels, targets = pasted(pixels, batch.sizes, targets)
+        if self.teacher and self.album:
+            self.album.collect(pixels, batch.sizes, targets)
+            pixels, targets = pasted(pixels, batch.sizes, targets, self.album)
         if additions:
             # The heads need not wait for the RPN to find the objects, and see their own false alarms often.
             near = shaken(targets.boxes * targets.objects[..., None], 0.3), shaken(tempting, 0.1)

@@ -2,6 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
+from copy import deepcopy
 from functools import cached_property
 from logging import getLogger
 from pathlib import Path
@@ -88,7 +89,7 @@ class Trainer(ABC):
 
         A step's images count too: they can take as long to load as a GPU takes to learn from them.
         """
-        done = self.state.step
+        done, album = self.state.step, deepcopy(self.state.album_tensors)
         seconds = self.state.seconds_an_update() * (self.plan.iterations - done)
         for index, stage in enumerate(stage for stage in self.stages if stage.end > done):
             began, stream = time.monotonic(), batches(stage.data, self.plan, 0, self.per_pass, self.device)
@@ -101,6 +102,8 @@ class Trainer(ABC):
             passes = self.plan.batch / ranks.count() / len(batch.pixels)
             seconds += (loading + (time.monotonic() - began) * passes) * (stage.end - done)
             done = stage.end
+        for name, tensor in self.state.album_tensors.items():
+            tensor.copy_(album[name])
         log.info(
             f"Expected time: about {tqdm.format_interval(seconds)}. "
             "Stop at any time: the same command goes on from its last checkpoint."

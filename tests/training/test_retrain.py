@@ -141,6 +141,25 @@ def failing_from(call, monkeypatch, fault):
     monkeypatch.setattr(DetectorStep, "__call__", faulty)
 
 
+def test_a_run_that_is_stopped_while_it_pastes_goes_on_with_the_same_album(
+    trained, run, tmp_path, monkeypatch
+):
+    def stop(losses):
+        raise KeyboardInterrupt
+
+    options = SHORT | {"init": trained / "retrained.safetensors", "scale": 128, "iterations": 6}
+    minictl.retrain(run=(whole := shutil.copytree(run, tmp_path / "whole")), **options)
+    with monkeypatch.context() as patch:
+        patch.setattr("minictl.training.loop.WINDOW", 4)
+        patch.setattr("minictl.training.loop.SECONDS_A_CHECKPOINT", 0)
+        failing_from(7, patch, stop)  # the forecast takes two
+        with pytest.raises(KeyboardInterrupt):
+            minictl.retrain(run=run, **options)
+    assert load_file(next(run.glob("checkpoints/last-*")))["album.seen"].any()
+    minictl.retrain(run=run, **options)
+    torch.testing.assert_close(weights(run), weights(whole), rtol=0, atol=0)
+
+
 def test_a_nan_stops_the_run_with_the_last_good_model(run, monkeypatch):
     failing_from(12, monkeypatch, lambda losses: {name: value * torch.nan for name, value in losses.items()})
     with pytest.raises(MinictlError, match=r"no longer a number\. The last good model, of step 6"):
@@ -184,7 +203,8 @@ class NewTensors(TorchFunctionMode):
         return function(*args, **kwargs or {})
 
 
-def test_the_papers_preset_adds_up_passes_and_makes_no_tensor_on_a_fixed_device(run, monkeypatch):
+@pytest.mark.parametrize("preset", ["paper-voc", "cpu"])
+def test_a_step_adds_up_passes_and_makes_no_tensor_on_a_fixed_device(preset, run, monkeypatch):
     step, sizes, made = DetectorStep.__call__, [], NewTensors()
 
     def watched(self, batch):
@@ -194,7 +214,7 @@ def test_the_papers_preset_adds_up_passes_and_makes_no_tensor_on_a_fixed_device(
 
     monkeypatch.setattr(DetectorStep, "__call__", watched)
     options = {"backbone": "resnet18", "scale": 64, "iterations": 1, "batch": 3, "images_per_pass": 2}
-    summary = minictl.retrain(run=run, preset="paper-voc", device="cpu", **options)
+    summary = minictl.retrain(run=run, preset=preset, device="cpu", **options)
     assert sizes[-2:] == [2, 1]
     assert 0 < summary.loss < 20
     assert len(made.placed) >= 4
