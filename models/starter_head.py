@@ -63,6 +63,9 @@ class StarterHead(nn.Module):
         """(N, D): three unit vectors side by side."""
         return torch.cat([self.token(tokens), self.embedding(self.embed(tokens)), self.patch(pooled)], dim=1)
 
+    def patch_part(self, descriptors: Tensor) -> Tensor:
+        return descriptors[:, -len(self.patch.mean) :]
+
     def set_classifier(self, layer: Tensor) -> None:
         """(1 + C, D + 1), with the bias last."""
         self.classifier.load_state_dict({"weight": layer[:, :-1], "bias": layer[:, -1]})

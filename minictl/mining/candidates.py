@@ -13,7 +13,7 @@ from torch import Tensor
 from torchvision.ops import batched_nms
 
 from minictl.data.boxes import Boxes
-from minictl.mining.comining import box_features, calibrate, cosine_similarity
+from minictl.mining.comining import calibrate, cosine_similarity
 from minictl.mining.prototypes import Prototypes
 from minictl.mining.recipe import RECIPE, Recipe
 from minictl.mining.tiles import Pane
@@ -29,18 +29,10 @@ class Detector(Protocol):
         """(P, 4) boxes and (P, C) scores, `co_mined` if the run asks for it, and 0 where there is nothing."""
 
 
-def co_mined(
-    view: View, boxes: Tensor, scores: Tensor, prototypes: Prototypes | None, recipe: Recipe = RECIPE
-) -> Tensor:
-    """(P, C): the scores over the floor, calibrated by the discriminator if there are prototypes."""
-    # The floor is on the detector's score: Eq. 4's root would lift the background over it.
-    scores = scores * (scores >= recipe.score_floor)
-    if prototypes:
-        live = scores.any(dim=1)
-        features = prototypes.whitening(box_features(view.outputs["patches"], boxes[live]))
-        cosines = cosine_similarity(features, prototypes.vectors)
-        scores[live] = calibrate(scores[live], recipe.least_cosine + (1 - recipe.least_cosine) * cosines)
-    return scores
+def co_mined(scores: Tensor, features: Tensor, prototypes: Prototypes, recipe: Recipe = RECIPE) -> Tensor:
+    """(P, C) scores, calibrated by the discriminator's (P, D) whitened features."""
+    cosines = cosine_similarity(features, prototypes.vectors)
+    return calibrate(scores, recipe.least_cosine + (1 - recipe.least_cosine) * cosines)
 
 
 def find_candidates(pane: Pane, boxes: Tensor, scores: Tensor, recipe: Recipe = RECIPE) -> Boxes:

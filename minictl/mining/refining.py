@@ -54,10 +54,10 @@ class _Exercise:
 class Drill:
     """Gathers objects, and teaches a refiner to bring shaken copies of their boxes back."""
 
-    def __init__(self, whitening: Whitening, decided: Mapping[str, Reviewed]) -> None:
-        self._decided, self._device = decided, whitening.mean.device
+    def __init__(self, whitening: Whitening, decided: Mapping[str, Reviewed], seed: int) -> None:
+        self._decided, self._device, self._seed = decided, whitening.mean.device, seed
         self._exercises: dict[Pane, _Exercise] = {}
-        with _seeded(self._device):
+        with _seeded(self._device, self._seed):
             self._refiner = BoxRefiner.upon(whitening)
 
     def wants(self, view: View) -> bool:
@@ -77,15 +77,15 @@ class Drill:
             )
 
     def trained(self, classes: int) -> BoxRefiner:
-        with _seeded(self._device):
+        with _seeded(self._device, self._seed):
             return _train(self._refiner, list(self._exercises.values()), classes)
 
 
 @contextmanager
-def _seeded(device: torch.device) -> Iterator[None]:
+def _seeded(device: torch.device, seed: int) -> Iterator[None]:
     """The same review gives the same boxes, and the caller's random numbers go on as they would have."""
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        torch.manual_seed(0)
+        torch.manual_seed(seed)
         yield
 
 

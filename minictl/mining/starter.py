@@ -30,7 +30,10 @@ class StarterDetector:
         assert head
         descriptors = describe(view, head) if descriptors is None else descriptors
         chances = head(descriptors)
-        scores = co_mined(view, view.outputs["boxes"], chances, self.prototypes if self.co_mining else None)
+        # The floor is on the head's score: Eq. 4's root would lift the background over it.
+        scores = chances * (chances >= RECIPE.score_floor)
+        if self.co_mining:
+            scores = co_mined(scores, head.patch_part(descriptors), self.prototypes)
         live = scores.any(dim=1).nonzero()[:, 0]
         return Glance(view, live, descriptors[live], chances[live], scores[live])
 

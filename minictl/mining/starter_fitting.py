@@ -31,7 +31,7 @@ class Sample:
     def __init__(
         self, views: Sequence[View], class_embedding: dict[str, Tensor], classes: int, seed: int
     ) -> None:
-        self.views, self.classes = views, classes
+        self.views, self.classes, self.seed = views, classes, seed
         outputs = [view.outputs for view in views]
         stride = 1 + 3 * len(views) // (RECIPE.fit_images + 1)  # neighbouring proposals say much the same
         tokens = torch.cat([output["tokens"][::stride] for output in outputs])

@@ -94,7 +94,7 @@ def from_review(
         taste = fit_taste([box for box in shown if box.image not in unseen], sample.classes)
         return _calibrated(fit.prototypes(unseen), shifts, stretch, taste)
 
-    held_out, drill = list[HeldOut](), Drill(sample.head.patch, decided)
+    held_out, drill = list[HeldOut](), Drill(sample.head.patch, decided, sample.seed)
     for fold in folds:
         detector = StarterDetector(learnt({judged.pane.image.digest for judged in fold}))
         for judged, view in _views(viewer, fold):

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from minictl.mining.candidates import co_mined, suppress
+from minictl.mining.comining import box_features
 from minictl.mining.prototypes import Prototypes
 from minictl.mining.recipe import Recipe
 from minictl.mining.views import View
@@ -66,7 +67,10 @@ class TrainedDetector:
         if self.after_nms:
             survivors = suppress(boxes, scores, self.recipe)[0]
             boxes, scores = boxes[survivors], scores[survivors]
-        return boxes, co_mined(view, boxes, scores, self.prototypes, self.recipe)
+        if self.prototypes:
+            features = self.prototypes.whitening(box_features(view.outputs["patches"], boxes))
+            scores = co_mined(scores, features, self.prototypes, self.recipe)
+        return boxes, scores
 
 
 def best_boxes(view: View) -> Tensor:

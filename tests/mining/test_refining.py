@@ -36,7 +36,7 @@ def view_of_a_block(seed):
 
 
 def test_loose_finds_teach_it_to_tighten_boxes_in_other_images():
-    drill, random = Drill(Whitening(4), {}), np.random.default_rng(0)
+    drill, random = Drill(Whitening(4), {}, 0), np.random.default_rng(0)
     for view, box in map(view_of_a_block, range(100)):
         drill.add(view, Boxes.of(box + random.normal(0, 0.7, 4), [0], [0.8]), Boxes.of())
     before = torch.get_rng_state()
@@ -55,7 +55,7 @@ def test_loose_finds_teach_it_to_tighten_boxes_in_other_images():
 def test_a_rejected_box_teaches_it_nothing():
     view, box = view_of_a_block(0)
     found = Boxes.of(box, [0], [0.9])
-    drill = Drill(Whitening(4), {view.image.digest: Reviewed(Boxes.of(), found)})
+    drill = Drill(Whitening(4), {view.image.digest: Reviewed(Boxes.of(), found)}, 0)
     drill.add(view, found, Boxes.of())
     assert drill.wants(view)
     drill.add(view, replace(found, labels=np.array([1])), Boxes.of())
